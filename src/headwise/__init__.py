@@ -1,0 +1,24 @@
+"""From a labelled file to a Transformer you can trust and afford to run."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from headwise.errors import InputError
+
+if TYPE_CHECKING:
+    from headwise import nn
+    from headwise.api import load, train
+    from headwise.estimator import TextClassifier
+
+__all__ = ["InputError", "TextClassifier", "load", "nn", "train"]
+
+_HOMES = {"train": "api", "load": "api", "TextClassifier": "estimator"}
+
+
+def __getattr__(name: str) -> Any:
+    # On first use, so that `headwise --help` does not wait for torch.
+    if name == "nn":
+        return import_module("headwise.nn")
+    if name in _HOMES:
+        return getattr(import_module(f"headwise.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'headwise' has no attribute {name!r}")

@@ -1,0 +1,24 @@
+"""The `headwise` command: runs a subcommand and turns its failure into an exit status."""
+
+import io
+import os
+import sys
+
+from headwise.console import printable
+from headwise.errors import InputError
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # a cp936 console has no emoji or Arabic
+            stream.reconfigure(errors="backslashreplace")
+    from headwise.cli.commands import app
+
+    try:
+        app(prog_name="headwise")
+    except BrokenPipeError:  # `| head` has read enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
+    except (InputError, OSError) as error:
+        print(printable(f"Error: {error}"), file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)

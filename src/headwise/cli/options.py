@@ -1,0 +1,53 @@
+"""Flags: those that several commands share, and one for each training setting."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import fields
+from typing import Annotated, Any, TypeVar
+
+import typer
+
+from headwise.spec.settings import Settings
+
+Command = TypeVar("Command", bound=Callable[..., None])
+_SETTINGS = {field.name: field for field in fields(Settings) if field.metadata}
+
+
+def _flag(name: str, grouped: bool = False) -> Any:
+    field = _SETTINGS[name]
+    shown = field.default not in (None, False) or type(field.default) in (int, float)
+    return typer.Option(
+        "--" + name.replace("_", "-"),
+        help=field.metadata["description"],
+        rich_help_panel=field.metadata["group"] if grouped else None,
+        show_default=str(field.default) if shown else False,
+    )
+
+
+Model = Annotated[
+    str, typer.Argument(help="A headwise folder, a Hugging Face folder or a hub name.")
+]
+Text = Annotated[list[str] | None, _flag("text")]
+Label = Annotated[str | None, _flag("label")]
+Encoding = Annotated[str | None, _flag("encoding")]
+Device = Annotated[str, _flag("device")]
+Threads = Annotated[int | None, typer.Option(min=1, max=1024, help="CPU threads.")]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
+Quiet = Annotated[bool, typer.Option("--quiet", help="Show warnings, but no progress.")]
+
+
+def with_settings(command: Command) -> Command:
+    """Show typer a flag for each setting in place of `**settings`. One not given is None, so
+    that it does not overrule a config file."""
+    own = [p for p in inspect.signature(command).parameters.values() if p.kind != p.VAR_KEYWORD]
+    for name, field in _SETTINGS.items():
+        kind: Any = str if name == "class_weights" else field.type
+        annotation = Annotated[kind | None, _flag(name, grouped=True)]
+        own.append(
+            inspect.Parameter(
+                name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
+            )
+        )
+    command.__signature__ = inspect.Signature(own)  # type: ignore[attr-defined]
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in own}
+    return command

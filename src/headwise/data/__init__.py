@@ -1,0 +1,1 @@
+"""Reading, writing, splitting, tokenising and batching."""

@@ -1,0 +1,51 @@
+"""Which rows go through the model together."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from headwise.data.examples import Rows
+
+
+def within_budget(
+    rows: Rows, lengths: Rows, token_budget: int, most_rows: int | None = None
+) -> Iterator[Rows]:
+    """`rows` in order, cut into runs of at most `token_budget` tokens, or of one longer row."""
+    start = tokens = 0
+    for end, length in enumerate(lengths[rows].tolist()):
+        if end > start and (tokens + length > token_budget or end - start == most_rows):
+            yield rows[start:end]
+            start, tokens = end, 0
+        tokens += length
+    if len(rows):
+        yield rows[start:]
+
+
+def by_length(
+    rows: Rows, lengths: Rows, token_budget: int, most_rows: int | None = None
+) -> Iterator[Rows]:
+    """The same, longest first, so that attention has little to pad."""
+    longest_first = rows[np.argsort(-lengths[rows], kind="stable")]
+    return within_budget(longest_first, lengths, token_budget, most_rows)
+
+
+class RowOrder:
+    """The rows of each training step: a function of the seed and the step, on any machine.
+
+    Batches are drawn at random, not by length. Packing makes that free, and length often
+    goes with the label.
+    """
+
+    def __init__(self, rows: int, batch_size: int, seed: int) -> None:
+        self.steps_per_epoch = -(-rows // batch_size)
+        self._rows, self._seed = rows, seed
+        self._epoch = -1
+        self._batches: list[Rows] = []
+
+    def __getitem__(self, step: int) -> Rows:
+        epoch, index = divmod(step, self.steps_per_epoch)
+        if epoch != self._epoch:
+            shuffled = np.random.default_rng([self._seed, epoch]).permutation(self._rows)
+            # Equal parts: a last batch of two rows would be one very noisy step.
+            self._epoch, self._batches = epoch, np.array_split(shuffled, self.steps_per_epoch)
+        return self._batches[index]

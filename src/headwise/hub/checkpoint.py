@@ -1,0 +1,134 @@
+"""Reads any family's checkpoint into our spec and blocks."""
+
+import pickle
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from pydantic import ValidationError
+from torch import Tensor
+
+from headwise.data.tokenizing import Tokenizer
+from headwise.errors import InputError, listing
+from headwise.hub.families import FAMILIES
+from headwise.hub.family import Config, Family
+from headwise.hub.fetch import fetch, read_json, weight_files
+from headwise.hub.pooling import sentence_pooling
+from headwise.hub.tokenizer import read_tokenizer
+from headwise.models.encoder import Encoder
+from headwise.models.weights import fill, read_tensors, skeleton
+from headwise.spec.config import describe
+from headwise.spec.model import EncoderSpec, HeadSpec, ModelSpec
+
+# In any family, these would change the arithmetic without changing a tensor's name.
+_REQUIRED: dict[str, Any] = {
+    "is_decoder": False,
+    "add_cross_attention": False,
+    "pruned_heads": {},
+    "quantization_config": None,
+    "auto_map": None,
+}
+_TASK_HEADS = r"classifier\.|qa_outputs\."
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    name: str
+    folder: Path
+    revision: str | None
+    config: Config
+    family: Family
+    spec: ModelSpec
+    labels: list[str]  # of its classification head, if it has one
+
+    def model(self) -> Encoder:
+        """As published: with its classification head, or else its pooling."""
+        return fill(skeleton(self.spec), self.weights(self.spec), self.name)
+
+    def tokenizer(self, max_length: int | None = None) -> Tokenizer:
+        limit = self.spec.encoder.max_length
+        tokenizer = read_tokenizer(self.folder, min(max_length or limit, limit))
+        if tokenizer.vocab_size > self.spec.encoder.vocab_size:
+            raise InputError(
+                f"{self.name}: the tokenizer has {tokenizer.vocab_size:,} tokens "
+                f"and the model only {self.spec.encoder.vocab_size:,}."
+            )
+        return tokenizer
+
+    def weights(self, spec: ModelSpec) -> dict[str, Tensor]:
+        """Under our names, for `self.spec` or for that spec without its head."""
+        stored = self._stored_tensors()
+        weights = {}
+        for ours, _ in skeleton(spec).named_parameters():
+            theirs = self.family.their_names(ours)
+            if missing := [name for name in theirs if name not in stored]:
+                raise InputError(f"{self.name} lacks the tensor {listing(missing)}.")
+            parts = [stored.pop(name) for name in theirs]
+            weights[ours] = torch.cat(parts) if len(parts) > 1 else parts[0]
+        heads = "|".join(rf"{re.escape(name)}\." for name in self.family.head_modules.values())
+        unused = self.family.unused + ("" if spec.head else f"|{heads}|{_TASK_HEADS}")
+        if unknown := [name for name in stored if not re.match(unused, name)]:
+            raise InputError(f"{self.name} has unknown tensors: {listing(sorted(unknown))}.")
+        return weights
+
+    def _stored_tensors(self) -> dict[str, Tensor]:
+        files = weight_files(self.folder)
+        if not files:
+            raise InputError(f"{self.name} has no model.safetensors or pytorch_model.bin.")
+        tensors = {}
+        for path in files:
+            stored = _read_pickled(path) if path.suffix == ".bin" else read_tensors(path)
+            for name, tensor in stored.items():
+                name = re.sub(r"\.beta$", ".bias", re.sub(r"\.gamma$", ".weight", name))
+                tensors[name.removeprefix(self.family.prefix)] = tensor
+        return tensors
+
+
+def _read_pickled(path: Path) -> dict[str, Tensor]:
+    try:
+        tensors: dict[str, Tensor] = torch.load(path, map_location="cpu", weights_only=True)
+    except (OSError, RuntimeError, EOFError, pickle.UnpicklingError):
+        raise InputError(f"{path} is damaged, or holds more than plain tensors.") from None
+    return tensors
+
+
+def open_checkpoint(name: str | Path) -> Checkpoint:
+    """A folder or a hub name. Weights and tokenizer are read only when asked for."""
+    name = str(name)
+    folder, revision = fetch(name)
+    if not (folder / "config.json").exists():
+        raise InputError(f"{name} is not a model: it has neither headwise.json nor config.json.")
+    config = Config(name, read_json(folder / "config.json"))
+    family = FAMILIES.get(config["model_type"])
+    if family is None:
+        raise InputError(
+            f"{name} is of the family {config['model_type']!r}; headwise loads {listing(FAMILIES)}."
+        )
+    for key, value in {**_REQUIRED, **family.required}.items():
+        if config.get(key, value) != value:
+            raise config.unsupported(key)
+    labels = _labels(config)
+    try:
+        sizes = {ours: config[theirs] for ours, theirs in family.fields.items()}
+        encoder = EncoderSpec(**sizes, **family.derived(config))
+        if labels:
+            head = family.head(config)
+            pooling = head.pop("pooling")
+            spec = ModelSpec(
+                encoder=encoder, pooling=pooling, head=HeadSpec(outputs=len(labels), **head)
+            )
+        else:
+            spec = ModelSpec(encoder=encoder, **sentence_pooling(name, folder))
+    except ValidationError as error:
+        raise InputError(f"{name}: config.json is not valid: {describe(error)}") from None
+    return Checkpoint(name, folder, revision, config, family, spec, labels)
+
+
+def _labels(config: Config) -> list[str]:
+    if not any(a.endswith("ForSequenceClassification") for a in config.get("architectures", [])):
+        return []
+    names = config.get("id2label", {})
+    count = len(names) or config.get("num_labels", 2)
+    return [str(names.get(str(n), f"LABEL_{n}")) for n in range(count)]

@@ -1,0 +1,68 @@
+"""What it takes to describe one Hugging Face family."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from headwise.errors import InputError
+
+_ACTIVATIONS = {
+    "gelu": "gelu",
+    "gelu_new": "gelu_tanh",
+    "gelu_pytorch_tanh": "gelu_tanh",
+    "relu": "relu",
+    "silu": "silu",
+    "swish": "silu",
+    "tanh": "tanh",
+}
+
+
+@dataclass(frozen=True)
+class Config:
+    """A `config.json` whose every complaint names the key."""
+
+    source: str
+    values: Mapping[str, Any]
+
+    def __getitem__(self, key: str) -> Any:
+        if self.values.get(key) is None:
+            raise InputError(f"{self.source}: config.json lacks {key!r}.")
+        return self.values[key]
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return default if self.values.get(key) is None else self.values[key]
+
+    def unsupported(self, key: str) -> InputError:
+        return InputError(f"{self.source}: {key} = {self.values[key]!r} is not supported.")
+
+    def choice(self, key: str, choices: Mapping[str, Any], default: str) -> Any:
+        value = self.get(key, default)
+        if not isinstance(value, str) or value not in choices:
+            raise self.unsupported(key)
+        return choices[value]
+
+    def activation(self, key: str) -> Any:
+        return self.choice(key, _ACTIVATIONS, "gelu")
+
+
+@dataclass(frozen=True)
+class Family:
+    """Module tables go from our name to theirs, with `{n}` for a layer's number. Several of
+    theirs, separated by spaces, are joined along the output dimension."""
+
+    prefix: str  # before the backbone's tensors, in a checkpoint that has a head
+    fields: Mapping[str, str]  # our EncoderSpec field: their config key
+    derived: Callable[[Config], dict[str, Any]]  # the fields that are more than a renaming
+    modules: Mapping[str, str]
+    head: Callable[[Config], dict[str, Any]]  # HeadSpec fields, and "pooling"
+    head_modules: Mapping[str, str]
+    unused: str  # a pattern for the tensors of pretraining heads, and for stored constants
+    required: Mapping[str, Any] = field(default_factory=dict)  # config values with no variant here
+
+    def their_names(self, ours: str) -> list[str]:
+        """The tensors, without the prefix, that make up one of our parameters."""
+        module, _, kind = ours.rpartition(".")
+        layer = re.search(r"\d+", module)
+        template = {**self.modules, **self.head_modules}[re.sub(r"\d+", "{n}", module)]
+        return [f"{name}.{kind}" for name in template.format(n=layer and layer[0]).split()]

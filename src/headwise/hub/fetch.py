@@ -1,0 +1,126 @@
+"""A hub name or a folder, to a folder on this machine."""
+
+import json
+import logging
+import re
+import threading
+from concurrent.futures import Future
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from headwise import console
+from headwise.errors import InputError
+
+WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
+VOCABULARY_FILES = ("tokenizer.json", "vocab.txt", "merges.txt")
+_SMALL_FILE = re.compile(
+    r"(config|modules|tokenizer|tokenizer_config|vocab|\d+_\w+/config)\.json|(vocab|merges)\.txt"
+)
+_PATIENCE_SECONDS = 8
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_text(encoding="utf-8"))
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot read {path}: {error}") from None
+
+
+def weight_files(folder: Path) -> list[Path]:
+    for name in WEIGHT_FILES:
+        if (folder / name).exists():
+            return [folder / name]
+        if (index := folder / f"{name}.index.json").exists():
+            shards = {Path(shard).name for shard in read_json(index)["weight_map"].values()}
+            return [folder / shard for shard in sorted(shards)]
+    return []
+
+
+def fetch(name: str) -> tuple[Path, str | None]:
+    """The folder and, for a hub model, its commit. A cached model needs no network."""
+    if Path(name).expanduser().is_dir():
+        return Path(name).expanduser(), None
+    if not re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", name, re.ASCII) or Path(name).exists():
+        raise InputError(f"{name} is neither a model folder nor the name of a model on the hub.")
+    from huggingface_hub import try_to_load_from_cache
+
+    config = try_to_load_from_cache(name, "config.json")
+    cached = Path(config).parent if isinstance(config, str) else None
+    if cached and not _is_usable(cached):
+        cached = None
+    # transformers leaves out modules.json, which says how to pool; None is "never asked for".
+    if cached and try_to_load_from_cache(name, "modules.json") is not None:
+        return cached, cached.name
+    try:
+        folder = _download(name)
+    except InputError:
+        if cached is None:
+            raise
+        folder = cached
+    return folder, folder.name
+
+
+def _is_usable(folder: Path) -> bool:
+    weights = weight_files(folder)
+    has_vocabulary = any((folder / name).exists() for name in VOCABULARY_FILES)
+    return has_vocabulary and bool(weights) and all(path.exists() for path in weights)
+
+
+def _download(name: str) -> Path:
+    from huggingface_hub import constants, errors, hf_hub_download
+
+    try:
+        folder, files = _first_contact(name)
+        weights = next((w for w in WEIGHT_FILES if {w, f"{w}.index.json"} & {*files}), None)
+        if weights is None:
+            raise InputError(f"{name} has neither safetensors nor PyTorch weights.")
+        stem, suffix = weights.split(".")
+        weight_file = re.compile(rf"{stem}(-\d+-of-\d+)?\.{suffix}(\.index\.json)?")
+        # Weights come last, so that their presence means a whole download.
+        wanted = [*filter(_SMALL_FILE.fullmatch, files), *filter(weight_file.fullmatch, files)]
+        if missing := [file for file in wanted if not (folder / file).exists()]:
+            console.say(f"Downloading {name}.")
+        if "modules.json" not in files:
+            with suppress(errors.EntryNotFoundError):  # the cache then remembers that there is none
+                hf_hub_download(name, "modules.json", revision=folder.name)
+        for file in missing:
+            hf_hub_download(name, file, revision=folder.name)
+        return folder
+    except InputError:
+        raise
+    except Exception as error:  # the client raises those of several HTTP libraries
+        status = getattr(getattr(error, "response", None), "status_code", None)
+        if status in (401, 403, 404):
+            cause = f"is not a folder here, and {constants.ENDPOINT} has no such model open to you"
+        else:
+            reason = str(error).partition("\n")[0] or "no answer"
+            cause = (
+                f"is not a folder here, and cannot be fetched from {constants.ENDPOINT} ({reason})"
+            )
+        raise InputError(
+            f"{name} {cause}. Check the name, set HF_ENDPOINT to a mirror, "
+            "or download the model elsewhere and pass its folder (--base DIR)."
+        ) from None
+
+
+def _first_contact(name: str) -> tuple[Path, list[str]]:
+    """The model's folder in the cache and its files on the hub, or an error within seconds.
+
+    On a thread, since the client's own time-outs are retried and do not cover a stalled DNS.
+    """
+    from huggingface_hub import hf_hub_download, model_info
+
+    answer: Future[tuple[Path, list[str]]] = Future()
+
+    def ask() -> None:
+        try:
+            siblings = model_info(name, timeout=_PATIENCE_SECONDS).siblings or []
+            config = hf_hub_download(name, "config.json")
+            answer.set_result((Path(config).parent, [file.rfilename for file in siblings]))
+        except Exception as error:
+            answer.set_exception(error)
+
+    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
+    threading.Thread(target=ask, daemon=True).start()
+    return answer.result(_PATIENCE_SECONDS)

@@ -1,0 +1,1 @@
+"""Whole models, built from a spec, and what runs them."""

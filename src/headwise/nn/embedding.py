@@ -1,0 +1,40 @@
+"""Token ids to vectors."""
+
+from torch import Tensor, nn
+
+from headwise.nn.kernels import Dropout
+from headwise.nn.layout import Layout, as_layout
+
+
+class Embedding(nn.Embedding):
+    def reset_parameters(self) -> None:
+        if not self.weight.is_meta:  # drawing on the meta device imports torch's compiler
+            nn.init.normal_(self.weight, std=0.02)
+
+
+class Embeddings(nn.Module):
+    """The sum of token, position and type vectors, normalised."""
+
+    def __init__(
+        self,
+        tokens: nn.Module,
+        positions: nn.Module | None = None,
+        types: nn.Embedding | None = None,
+        norm: nn.Module | None = None,
+        dropout: float = 0.0,
+    ) -> None:
+        super().__init__()
+        self.tokens, self.positions, self.types = tokens, positions, types
+        self.norm = norm or nn.Identity()
+        self.dropout = Dropout(dropout)
+
+    def forward(
+        self, ids: Tensor, layout: Layout | Tensor | None = None, types: Tensor | None = None
+    ) -> Tensor:
+        x = self.tokens(ids)
+        if self.types is not None:
+            x = x + (self.types.weight[0] if types is None else self.types(types))
+        if self.positions is not None:
+            x = x + self.positions(as_layout(ids, layout).positions).to(x.dtype)
+        output: Tensor = self.dropout(self.norm(x))
+        return output

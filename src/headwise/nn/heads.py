@@ -1,0 +1,63 @@
+"""From a sequence's tokens to one vector, and from that vector to outputs."""
+
+from typing import get_args
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from headwise.nn.feed_forward import ACTIVATIONS
+from headwise.nn.layout import Layout, as_layout
+from headwise.spec.settings import PoolingMode
+
+
+class Pooling(nn.Module):
+    """`[batch, width]` from the real tokens of each sequence; zeros if it has none."""
+
+    def __init__(self, mode: PoolingMode = "mean", normalize: bool = False) -> None:
+        super().__init__()
+        if mode not in get_args(PoolingMode):
+            raise ValueError(f"Pooling is one of {get_args(PoolingMode)}, not {mode!r}.")
+        self.mode, self.normalize = mode, normalize
+
+    def forward(self, x: Tensor, layout: Layout | Tensor | None = None) -> Tensor:
+        layout = as_layout(x, layout)
+        pooled = layout.join_sequences([self._pool(*group) for group in layout.split(x)])
+        return functional.normalize(pooled, dim=-1) if self.normalize else pooled
+
+    def _pool(self, x: Tensor, mask: Tensor | None) -> Tensor:
+        if mask is None:
+            mask = torch.ones(x.shape[:2], dtype=torch.bool, device=x.device)
+        real = mask.unsqueeze(-1)
+        if self.mode == "max":
+            return x.masked_fill(~real, -torch.inf).amax(dim=1).masked_fill(~real.any(dim=1), 0)
+        if self.mode == "first":
+            real = real & (real.cumsum(dim=1) == 1)
+        count = real.sum(dim=1).clamp(min=1).to(x.dtype)
+        total = x.masked_fill(~real, 0).sum(dim=1)
+        return total / (count.sqrt() if self.mode == "mean_sqrt_len" else count)
+
+
+class Head(nn.Module):
+    """A linear layer, after a hidden one if `activation` is given."""
+
+    def __init__(
+        self,
+        width: int,
+        outputs: int,
+        activation: str | None = None,
+        norm: nn.Module | None = None,
+        hidden_bias: bool = True,
+    ) -> None:
+        super().__init__()
+        self.hidden = nn.Linear(width, width, hidden_bias) if activation else nn.Identity()
+        self.activation = ACTIVATIONS[activation]() if activation else nn.Identity()
+        self.norm = norm or nn.Identity()
+        self.out = nn.Linear(width, outputs)
+
+    def forward(self, x: Tensor) -> Tensor:
+        # It costs next to nothing, and 16-bit logits would be coarse.
+        with torch.autocast(x.device.type, enabled=False):
+            x = x.to(self.out.weight.dtype)
+            output: Tensor = self.out(self.norm(self.activation(self.hidden(x))))
+        return output

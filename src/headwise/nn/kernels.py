@@ -1,0 +1,106 @@
+"""The operations whose fastest kernel depends on the device. No other file chooses one.
+
+Shapes: B batch, H heads, Q queries, K keys, D width of a head.
+"""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+# In fp32, oneDNN is twice as fast as torch's default on AMD with AVX-512, and slower with AVX2.
+_ONEDNN_IS_FASTER = (
+    torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+)
+# The fused CPU attention has a slow 16-bit backward pass. Up to this many keys it runs in fp32
+# instead; beyond them, plain 16-bit products are faster still.
+_SHORT_SEQUENCE = 64
+
+
+class Linear(nn.Linear):
+    def forward(self, input: Tensor) -> Tensor:
+        if (
+            _ONEDNN_IS_FASTER
+            and torch.is_inference_mode_enabled()
+            and input.is_cpu
+            and input.dtype == torch.float32
+            and not torch.is_autocast_enabled("cpu")
+        ):
+            output: Tensor = torch.ops.mkldnn._linear_pointwise(
+                input, self.weight, self.bias, "none", [], ""
+            )
+            return output
+        return functional.linear(input, self.weight, self.bias)
+
+
+def drop(x: Tensor, rate: float) -> Tensor:
+    """Dropout. torch's CPU version draws a float for each element, which takes many times longer
+    than the random byte used here; the price is that the rate is rounded to 1/256."""
+    if rate == 0:
+        return x
+    if not x.is_cpu:
+        return functional.dropout(x, rate)
+    threshold = min(max(round(rate * 256), 1), 255)
+    words = torch.empty(-(-x.numel() // 8), dtype=torch.int64).random_(-(2**63), None)
+    noise = words.view(torch.uint8)[: x.numel()].view(x.shape).to(x.dtype)
+    return x * noise.ge_(threshold).mul_(256 / (256 - threshold))
+
+
+class Dropout(nn.Dropout):
+    def forward(self, input: Tensor) -> Tensor:
+        return drop(input, self.p if self.training else 0.0)
+
+
+def _score_bias(
+    q: Tensor, mask: Tensor | None, bias: Tensor | None
+) -> tuple[Tensor | None, Tensor | None]:
+    """What to add to the scores, and which queries have any key to attend to."""
+    if bias is not None:
+        bias = bias.to(q.dtype)
+    if mask is None:
+        return bias, None
+    has_keys = mask.any(dim=-1, keepdim=True)
+    # A query with no key is left unmasked, or softmax would give NaN; the caller zeroes it.
+    return torch.where(
+        mask | ~has_keys, q.new_zeros(()) if bias is None else bias, -torch.inf
+    ), has_keys
+
+
+def _softmax_of_scores(q: Tensor, k: Tensor, bias: Tensor | None) -> Tensor:
+    scores_BHQK = (q * q.shape[-1] ** -0.5) @ k.transpose(-2, -1)
+    return torch.softmax(scores_BHQK if bias is None else scores_BHQK.add_(bias), dim=-1)
+
+
+def attention_weights(
+    q: Tensor, k: Tensor, mask: Tensor | None = None, bias: Tensor | None = None
+) -> Tensor:
+    """softmax(q kᵀ / √D + bias) as `[B, H, Q, K]`: zero wherever `mask` is false."""
+    bias, has_keys = _score_bias(q, mask, bias)
+    weights = _softmax_of_scores(q, k, bias)
+    return weights if has_keys is None else weights * has_keys
+
+
+def scaled_dot_product_attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: Tensor | None = None,
+    bias: Tensor | None = None,
+    dropout: float = 0.0,
+) -> Tensor:
+    """`attention_weights(q, k, mask, bias) @ v`, without forming the weights where it can.
+
+    `q` is `[B, H, Q, D]`, `k` and `v` are `[B, H, K, D]`, and `mask` and `bias` broadcast to
+    `[B, H, Q, K]`. A query that may attend to no key gives zeros.
+    """
+    bias, has_keys = _score_bias(q, mask, bias)
+    reduced = q.dtype in (torch.bfloat16, torch.float16)
+    if q.is_cpu and (dropout or (reduced and k.shape[-2] > _SHORT_SEQUENCE)):
+        out = drop(_softmax_of_scores(q, k, bias), dropout) @ v
+    elif q.is_cpu and reduced:
+        with torch.autocast("cpu", enabled=False):
+            out = functional.scaled_dot_product_attention(
+                q.float(), k.float(), v.float(), None if bias is None else bias.float()
+            ).to(v.dtype)
+    else:
+        out = functional.scaled_dot_product_attention(q, k, v, bias, dropout)
+    return out if has_keys is None else out * has_keys.to(out.dtype)

@@ -1,0 +1,1 @@
+"""The model folder and everything that runs a model, without torch."""

@@ -1,0 +1,1 @@
+"""Descriptions of models and of training runs."""

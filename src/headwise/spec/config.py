@@ -1,0 +1,99 @@
+"""Settings from keywords and TOML files, checked, and written back as TOML."""
+
+import re
+import tomllib
+from collections.abc import Mapping
+from dataclasses import fields
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+from pydantic import TypeAdapter, ValidationError
+
+from headwise.errors import InputError
+from headwise.spec.settings import Settings
+
+_SETTINGS = TypeAdapter(Settings)
+_SECONDS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
+_BYTES = {prefix + b: 2**n for prefix, n in (("m", 20), ("g", 30)) for b in ("", "b", "ib")}
+
+
+def _amount(text: str, units: Mapping[str, int], flag: str, examples: str) -> float:
+    term = r"(\d+(?:\.\d+)?) ?([a-z]*) ?"
+    terms = re.findall(term, text.lower())
+    if not re.sub(term, "", text.lower()) and all(unit in units for _, unit in terms):
+        total = sum(float(number) * units[unit] for number, unit in terms)
+        if total > 0:
+            return total
+    raise InputError(f"{flag} is {text!r}; give it as {examples}.")
+
+
+def seconds(duration: str) -> float:
+    return _amount(duration, _SECONDS, "--time-limit", "90s, 10m or 1h30m")
+
+
+def size_in_bytes(size: str) -> int:
+    return int(_amount(size, _BYTES, "--memory-limit", "900MB or 4GB"))
+
+
+def describe(error: ValidationError) -> str:
+    """The first problem that pydantic found, in one line."""
+    first = error.errors()[0]
+    where = ".".join(map(str, first["loc"]))
+    return f"{where}: {first['msg']}" if where else first["msg"]
+
+
+def gather(config: Path | None, keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """What the user set: the file's values, overruled by keywords that are not None."""
+    given: dict[str, Any] = {}
+    if config is not None:
+        try:
+            stored = tomllib.loads(config.read_text(encoding="utf-8-sig"))
+        except (OSError, ValueError) as error:
+            raise InputError(f"Cannot read the config file {config}: {error}") from None
+        given = {key.replace("-", "_"): value for key, value in stored.items()}
+    given |= {key: value for key, value in keywords.items() if value is not None}
+    if isinstance(given.get("text"), str):
+        given["text"] = [given["text"]]
+    for key in ("base", "time_limit"):
+        if isinstance(given.get(key), Path | int | float):
+            given[key] = str(given[key])
+    return given
+
+
+def validated(given: Mapping[str, Any]) -> Settings:
+    known = [field.name for field in fields(Settings)]
+    for key in given:
+        if key not in known:
+            hints = "".join(f" Did you mean {n!r}?" for n in get_close_matches(key, known, 1))
+            raise InputError(f"There is no setting {key!r}.{hints}")
+    try:
+        settings = _SETTINGS.validate_python(given)
+    except ValidationError as error:
+        first = error.errors()[0]
+        flag = "--" + str(first["loc"][0]).replace("_", "-")
+        raise InputError(f"{flag} is {first['input']!r}. {first['msg']}.") from None
+    if settings.time_limit is not None:
+        seconds(settings.time_limit)
+    if settings.memory_limit is not None:
+        size_in_bytes(settings.memory_limit)
+    if settings.arch and settings.base:
+        raise InputError("--arch trains from scratch and --base from a checkpoint; give only one.")
+    if settings.arch and (
+        settings.effort == "quick" or settings.lora_rank or settings.freeze_layers
+    ):
+        raise InputError(
+            "--effort quick, --lora-rank and --freeze-layers keep pretrained weights, "
+            "and a model made with --arch has none."
+        )
+    return settings
+
+
+def as_dict(settings: Settings) -> dict[str, Any]:
+    plain: dict[str, Any] = _SETTINGS.dump_python(settings, mode="json", exclude_none=True)
+    return plain
+
+
+def as_toml(settings: Settings, comment: str) -> str:
+    return f"# {comment}\n{tomli_w.dumps(as_dict(settings))}"

@@ -1,0 +1,110 @@
+"""Every training knob, once: these fields are the flags, the TOML keys and the Python keywords.
+
+A plain dataclass, so that `--help` need not import pydantic; `config.py` validates it.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+PoolingMode = Literal["first", "mean", "max", "mean_sqrt_len"]
+Schedule = Literal["linear", "cosine", "inverse-sqrt", "cyclical"]
+Initialisation = Literal["normal", "xavier", "kaiming"]
+MixedPrecision = Literal["auto", "bf16", "fp16", "off"]
+
+
+class Revision(NamedTuple):
+    """From `step` on, a run is `steps` long and puts `token_budget` tokens in a micro-batch."""
+
+    step: int
+    steps: int
+    token_budget: int
+
+
+@dataclass
+class Plan:
+    """What the clock and the memory decided in each stage of a run, so that it can be replayed."""
+
+    data: str  # the fingerprint of the data that it belongs to
+    head_rows: dict[str, int] = field(default_factory=dict)
+    revisions: dict[str, list[Revision]] = field(default_factory=dict)
+
+
+def _knob(default: Any, group: str, description: str, **bounds: float) -> Any:
+    return field(default=default, metadata={"group": group, "description": description, **bounds})
+
+
+DATA, RECIPE, TUNING, REGULARISING, SCRATCH, MACHINE = (
+    "Data",
+    "Recipe",
+    "Fine-tuning",
+    "Regularisation",
+    "From scratch",
+    "Machine",
+)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """None means that headwise chooses."""
+
+    __pydantic_config__ = {"extra": "forbid", "allow_inf_nan": False}  # noqa: RUF012
+
+    text: list[str] | None = _knob(None, DATA, "Column that holds the text.")
+    label: str | None = _knob(None, DATA, "Column that holds the label.")
+    encoding: str | None = _knob(None, DATA, "Encoding of the files, if not UTF-8, such as gbk.")
+    holdout: float | None = _knob(
+        None, DATA, "Share of rows held out for validation and test together.", gt=0, le=0.5
+    )
+    max_length: int = _knob(512, DATA, "Tokens read from each text.", ge=8)
+
+    task: Literal["classify"] = _knob("classify", RECIPE, "What to learn.")
+    base: str | None = _knob(None, RECIPE, "Hub name or folder of the model to start from.")
+    effort: Literal["quick", "standard", "thorough"] = _knob(
+        "standard", RECIPE, "quick fits only a head; thorough races bases and trains longer."
+    )
+    time_limit: str | None = _knob(None, RECIPE, "Finish within this time: 90s, 10m, 1h30m.")
+    seed: int = _knob(0, RECIPE, "Seed of the split, row order and dropout.", ge=0, lt=2**32)
+    pooling: PoolingMode | None = _knob(None, RECIPE, "How tokens become one vector.")
+    head_c: float | None = _knob(None, RECIPE, "Inverse L2 penalty of the frozen head.", gt=0)
+    class_weights: Literal["none", "balanced"] | dict[str, float] = _knob(
+        "none", RECIPE, "none or balanced; in a config file, also a table of label = weight."
+    )
+
+    epochs: float | None = _knob(None, TUNING, "Passes over the training rows.", gt=0)
+    learning_rate: float | None = _knob(None, TUNING, "Peak learning rate.", gt=0)
+    batch_size: int = _knob(32, TUNING, "Rows in one optimiser step.", ge=1)
+    schedule: Schedule = _knob("linear", TUNING, "How the rate falls after the warm-up.")
+    warmup: float = _knob(0.1, TUNING, "Share of the run spent warming up.", ge=0, lt=1)
+    cycles: int = _knob(3, TUNING, "Cycles of the cyclical schedule.", ge=1)
+    beta1: float = _knob(0.9, TUNING, "AdamW's first beta.", ge=0, lt=1)
+    beta2: float = _knob(0.999, TUNING, "AdamW's second beta.", ge=0, lt=1)
+    clip: float = _knob(1.0, TUNING, "Largest gradient norm; 0 for no clipping.", ge=0)
+    patience: int = _knob(3, TUNING, "Stop after this many epochs without a gain; 0 never.", ge=0)
+    freeze_layers: int = _knob(0, TUNING, "Freeze the embeddings and this many layers.", ge=0)
+    lora_rank: int = _knob(0, TUNING, "Train LoRA of this rank, merged on save.", ge=0)
+    lora_alpha: float = _knob(16.0, TUNING, "LoRA's update is scaled by alpha / rank.", gt=0)
+
+    weight_decay: float = _knob(0.01, REGULARISING, "AdamW's decay of weight matrices.", ge=0)
+    label_smoothing: float = _knob(0.1, REGULARISING, "Label smoothing.", ge=0, lt=1)
+    dropout: float = _knob(0.1, REGULARISING, "On embeddings and sublayer outputs.", ge=0, le=0.9)
+    attention_dropout: float = _knob(0.0, REGULARISING, "On attention weights.", ge=0, le=0.9)
+    feed_forward_dropout: float = _knob(
+        0.0, REGULARISING, "Inside the feed-forward layers.", ge=0, le=0.9
+    )
+
+    arch: Literal["tiny", "small", "base"] | None = _knob(
+        None, SCRATCH, "Train this preset from scratch, without a base."
+    )
+    init: Initialisation = _knob("normal", SCRATCH, "How the weights start.")
+    vocab_size: int = _knob(8000, SCRATCH, "Most tokens in the learned vocabulary.", ge=300)
+
+    device: str = _knob("auto", MACHINE, "auto, cpu, cuda, cuda:N or mps.")
+    threads: int | None = _knob(None, MACHINE, "CPU threads.", ge=1, le=1024)
+    mixed_precision: MixedPrecision = _knob("auto", MACHINE, "Number format of training steps.")
+    memory_limit: str | None = _knob(None, MACHINE, "Memory to stay within: 4GB, 900MB.")
+    token_budget: int | None = _knob(None, MACHINE, "Most tokens in a micro-batch.", ge=1)
+    micro_batch: int | None = _knob(None, MACHINE, "Most rows in a micro-batch.", ge=1)
+    gradient_checkpointing: bool = _knob(False, MACHINE, "Recompute activations to save memory.")
+    checkpoint_seconds: float = _knob(60.0, MACHINE, "Seconds between checkpoints.", ge=0)
+
+    plan: Plan | None = None  # only in a replay file

@@ -1,0 +1,93 @@
+"""Which weights train. Whatever is swapped in for training is merged back afterwards."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from headwise.errors import InputError
+from headwise.models.encoder import Encoder
+from headwise.spec.settings import Settings
+
+
+class UsedRows(nn.Module):
+    """Trains only the rows of a table that occur in the data.
+
+    The others would get no gradient, so the result is the same. In a multilingual model they are
+    most of the weights, and would each need a gradient and two moments.
+    """
+
+    def __init__(self, table: nn.Embedding, ids: Tensor) -> None:
+        super().__init__()
+        self.original = table.requires_grad_(False)
+        self._ids = ids.to(table.weight.device)
+        self.rows = nn.Embedding.from_pretrained(table.weight[self._ids], freeze=False)
+        # An id outside the data points past the rows, and fails rather than read a wrong one.
+        self._row_of_id = self._ids.new_full((table.num_embeddings,), len(ids))
+        self._row_of_id[self._ids] = torch.arange(len(ids), device=self._ids.device)
+
+    def forward(self, ids: Tensor) -> Tensor:
+        vectors: Tensor = self.rows(self._row_of_id[ids])
+        return vectors
+
+    def merged(self) -> nn.Module:
+        self.original.weight[self._ids] = self.rows.weight
+        return self.original
+
+
+class LowRank(nn.Module):
+    """LoRA: a frozen layer plus a trained update of low rank, which starts at zero."""
+
+    def __init__(self, linear: nn.Linear, rank: int, alpha: float) -> None:
+        super().__init__()
+        self.original = linear.requires_grad_(False)
+        self.down = nn.Linear(linear.in_features, rank, bias=False).to(linear.weight.device)
+        self.up = nn.Linear(rank, linear.out_features, bias=False).to(linear.weight.device)
+        nn.init.zeros_(self.up.weight)
+        self._scale = alpha / rank
+
+    def forward(self, x: Tensor) -> Tensor:
+        output: Tensor = self.original(x) + self.up(self.down(x) * self._scale)
+        return output
+
+    def merged(self) -> nn.Module:
+        self.original.weight.addmm_(self.up.weight, self.down.weight, alpha=self._scale)
+        return self.original
+
+
+def check_adaptable(layers: int, settings: Settings) -> None:
+    if settings.freeze_layers > layers:
+        raise InputError(f"--freeze-layers is {settings.freeze_layers}; the base has {layers}.")
+
+
+@contextmanager
+def adapted(model: Encoder, settings: Settings, token_ids: NDArray[np.int32]) -> Iterator[None]:
+    """Inside the block, `model` reads only `token_ids` and trains what `settings` say."""
+    swapped: dict[str, UsedRows | LowRank] = {}
+    model.requires_grad_(not settings.lora_rank)
+    model.head.requires_grad_(True)
+    if settings.freeze_layers:
+        model.embeddings.requires_grad_(False)
+        model.stack.blocks[: settings.freeze_layers].requires_grad_(False)
+    if settings.lora_rank:
+        for index in range(settings.freeze_layers, len(model.stack.blocks)):
+            for name, layer in model.stack.blocks[index].named_modules(
+                prefix=f"stack.blocks.{index}"
+            ):
+                if isinstance(layer, nn.Linear):
+                    swapped[name] = LowRank(layer, settings.lora_rank, settings.lora_alpha)
+    elif not settings.freeze_layers and isinstance(model.embeddings.tokens, nn.Embedding):
+        used = torch.from_numpy(np.flatnonzero(np.bincount(token_ids)))
+        swapped["embeddings.tokens"] = UsedRows(model.embeddings.tokens, used)
+    for name, module in swapped.items():
+        model.set_submodule(name, module)
+    try:
+        yield
+    finally:
+        model.zero_grad()
+        with torch.no_grad():
+            for name, module in swapped.items():
+                model.set_submodule(name, module.merged())

@@ -1,0 +1,274 @@
+"""The training loop, for every task."""
+
+import math
+import time
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from headwise import console
+from headwise.data.batching import RowOrder, by_length
+from headwise.data.examples import Rows
+from headwise.errors import InputError, listing
+from headwise.models.device import autocast
+from headwise.spec.settings import Revision, Settings
+from headwise.training.checkpoints import Checkpoints, Sections, deferred_interrupt
+from headwise.training.optimizer import Optimizer
+from headwise.training.pacing import Pacer
+from headwise.training.schedules import rate_factor
+
+_FAILURES_BEFORE_ROLLBACK = 3
+_MOST_ROLLBACKS = 5
+_RATE_AFTER_ROLLBACK = 0.25
+_FP16_LOSS_SCALE = 1024.0
+
+
+@dataclass(frozen=True)
+class Validation:
+    error: float  # decides which weights are kept; lower is better
+    metrics: dict[str, float]
+
+    def __str__(self) -> str:
+        shown = [f"{name} {value:.1%}" for name, value in self.metrics.items()]
+        return ", ".join([*shown, f"error {self.error:.4f}"])
+
+
+class Task(Protocol):
+    """What the loop is given. Rows are positions in `lengths`."""
+
+    model: Any  # the torch module that trains
+    lengths: Rows  # tokens in each training row
+    row_numbers: Rows  # how the user knows each row
+    validation_tokens: int
+
+    def loss_sum(self, rows: Rows) -> Tensor: ...
+
+    def loss_count(self, rows: Rows) -> float:
+        """What the summed loss of a whole batch is divided by."""
+
+    def validate(self) -> Validation | None: ...
+
+
+@dataclass
+class State:
+    """With the tensors, all that a resumed run needs. Randomness follows from seed and step."""
+
+    step: int = 0
+    progress: float = 0.0
+    recent_loss: float | None = None
+    rate_scale: float = 1.0
+    loss_scale: float = 1.0
+    skipped_steps: int = 0
+    failures_in_a_row: int = 0
+    rollbacks: int = 0
+    best_error: float = math.inf
+    best_step: int = 0
+    lowest_error: float = math.inf
+    validations_without_gain: int = 0
+    stopped: bool = False
+    rows_seen: int = 0
+    step_seconds: float = 0.0
+    history: list[dict[str, Any]] = field(default_factory=list)
+
+
+class Loop:
+    def __init__(
+        self,
+        task: Task,
+        settings: Settings,
+        peak_rate: float,
+        dtype: torch.dtype,
+        pacer: Pacer,
+        checkpoints: Checkpoints | None = None,
+    ) -> None:
+        self.task, self.settings, self.pacer = task, settings, pacer
+        self.state = State(loss_scale=_FP16_LOSS_SCALE if dtype == torch.float16 else 1.0)
+        self._peak_rate, self._dtype, self._checkpoints = peak_rate, dtype, checkpoints
+        self._optimizer = Optimizer(task.model, settings)
+        self._weights = self._optimizer.parameters
+        self._best = {name: p.detach().clone() for name, p in self._weights.items()}
+        self._device = next(iter(self._weights.values())).device
+        self._order = RowOrder(len(task.lengths), settings.batch_size, settings.seed)
+
+    def run(self, title: str = "Training", error_to_beat: float = math.inf) -> State:
+        """Leaves the model with the best weights, which are its starting ones if no validation
+        comes under `error_to_beat`. A task without validation keeps the last."""
+        self.state.best_error = error_to_beat
+        self._resume()
+        state = self.state
+        validation_share = self.task.validation_tokens / int(self.task.lengths.sum())
+        with deferred_interrupt() as interrupt, console.progress(title, state.step) as advance:
+            while not self._finished:
+                rows, began = self._order[state.step], time.monotonic()
+                self._step(rows)
+                seconds = time.monotonic() - began
+                state.rows_seen += len(rows)
+                state.step_seconds += seconds
+                tokens = int(self.task.lengths[rows].sum())
+                self.pacer.keep_time(state.step, seconds, tokens, validation_share)
+                note = "" if state.recent_loss is None else f"loss {state.recent_loss:.3f}"
+                advance(state.step, self.pacer.at(state.step).steps, note)
+                if self._finished or state.step % self._order.steps_per_epoch == 0:
+                    self._validate()
+                interrupted = interrupt.is_set()
+                if self._checkpoints and (interrupted or self._checkpoints.due):
+                    self._save(self._checkpoints)
+                if interrupted:
+                    raise KeyboardInterrupt
+        if state.history:
+            self._load(self._best)
+        if state.skipped_steps:
+            console.warn(f"Skipped {console.plural(state.skipped_steps, 'step')} as not finite.")
+        self.task.model.eval()
+        return state
+
+    @property
+    def _finished(self) -> bool:
+        return self.state.stopped or self.state.step >= self.pacer.at(self.state.step).steps
+
+    def _step(self, rows: Rows) -> None:
+        state, settings = self.state, self.settings
+        stride = (1 - state.progress) / (self.pacer.at(state.step).steps - state.step)
+        middle = state.progress + stride / 2  # so that neither end of the run has a rate of zero
+        factor = rate_factor(settings.schedule, middle, settings.warmup, settings.cycles)
+        while True:
+            loss = self.accumulate(rows)
+            rate = self._peak_rate * state.rate_scale * factor
+            applied = math.isfinite(loss) and self._optimizer.step(rate, state.loss_scale)
+            if applied or state.loss_scale == 1 or not math.isfinite(loss):
+                break
+            state.loss_scale /= 2  # fp16 overflowed, which is no fault of these rows
+        state.step += 1
+        state.progress += stride
+        if applied:
+            state.failures_in_a_row = 0
+            recent = state.recent_loss
+            state.recent_loss = loss if recent is None else 0.9 * recent + 0.1 * loss
+        else:
+            self._note_failure(rows)
+
+    def accumulate(self, rows: Rows) -> float:
+        """Set the gradients to those of the mean loss of `rows`, however they must be divided."""
+        step, count = self.state.step, self.task.loss_count(rows)
+        if not self.task.model.training:
+            self.task.model.train()
+        while True:
+            self._optimizer.zero_grad()
+            self._seed(step)
+            total = torch.zeros((), device=self._device)
+            budget = self.pacer.at(step).token_budget
+            for part in by_length(rows, self.task.lengths, budget, self.settings.micro_batch):
+                try:
+                    with autocast(self._device, self._dtype):
+                        loss = self.task.loss_sum(part) / count
+                    (loss * self.state.loss_scale).backward()
+                except torch.OutOfMemoryError:
+                    self._shrink_micro_batch(part)
+                    break
+                total += loss.detach()
+            else:
+                return float(total)
+
+    def _seed(self, step: int) -> None:
+        seed = int(np.random.SeedSequence([self.settings.seed, step, 1]).generate_state(1)[0])
+        if self._device.type == "cpu":
+            torch.default_generator.manual_seed(seed)  # torch.manual_seed also visits every GPU
+        else:
+            torch.manual_seed(seed)
+
+    def _shrink_micro_batch(self, part: Rows) -> None:
+        tokens = int(self.task.lengths[part].sum())
+        if len(part) == 1:
+            raise InputError(
+                f"Out of memory on data row {self.task.row_numbers[part[0]]} alone ({tokens:,} "
+                "tokens). Try --gradient-checkpointing, --lora-rank 8 or a smaller --max-length."
+            )
+        self.pacer.set_token_budget(self.state.step, tokens // 2)
+        console.warn(f"Out of memory; going on with micro-batches of {tokens // 2:,} tokens.")
+
+    def _note_failure(self, rows: Rows) -> None:
+        state = self.state
+        state.skipped_steps += 1
+        state.failures_in_a_row += 1
+        numbers = listing(sorted(self.task.row_numbers[rows].tolist()), self.settings.batch_size)
+        where = f"step {state.step:,} (data rows {numbers})"
+        if state.failures_in_a_row < _FAILURES_BEFORE_ROLLBACK:
+            if state.skipped_steps == 1:
+                console.warn(f"Skipped {where}: its gradient is not finite.")
+            return
+        if state.rollbacks == _MOST_ROLLBACKS and math.isinf(state.best_error):
+            raise InputError(
+                f"Gradients are still not finite at {where}, after {state.rollbacks} rollbacks. "
+                "Try a lower --learning-rate, or --mixed-precision off."
+            )
+        self._load(self._best)
+        self._optimizer.forget_moments()
+        state.failures_in_a_row = 0
+        state.stopped = state.rollbacks == _MOST_ROLLBACKS
+        if not state.stopped:
+            state.rollbacks += 1
+            state.rate_scale *= _RATE_AFTER_ROLLBACK
+        rate = f"a peak rate of {self._peak_rate * state.rate_scale:.2g}"
+        console.warn(
+            f"Gradients stayed non-finite up to {where}. Rolled back to the weights of step "
+            f"{state.best_step:,} and {'stopped' if state.stopped else 'went on at ' + rate}."
+        )
+
+    def _validate(self) -> None:
+        state, result = self.state, self.task.validate()
+        if result is None:
+            return
+        epoch = state.step / self._order.steps_per_epoch
+        error = result.error if math.isfinite(result.error) else None
+        state.history.append(
+            {"step": state.step, "loss": state.recent_loss, "error": error, **result.metrics}
+        )
+        loss = "" if state.recent_loss is None else f"loss {state.recent_loss:.3f}; "
+        console.say(f"Epoch {epoch:.3g}: {loss}validation {result}")
+        if result.error < state.best_error:
+            state.best_error, state.best_step = result.error, state.step
+            with torch.no_grad():
+                for name, parameter in self._weights.items():
+                    self._best[name].copy_(parameter)
+        # Against the loop's own best: it may well need a few epochs to pass its starting point.
+        gained = result.error < state.lowest_error
+        state.lowest_error = min(state.lowest_error, result.error)
+        state.validations_without_gain = 0 if gained else state.validations_without_gain + 1
+        if 0 < self.settings.patience <= state.validations_without_gain and not self._finished:
+            state.stopped = True
+            console.say(
+                f"Stopped early: no gain in {console.plural(self.settings.patience, 'epoch')}."
+            )
+
+    @torch.no_grad()
+    def _load(self, weights: Mapping[str, Tensor]) -> None:
+        for name, parameter in self._weights.items():
+            parameter.copy_(weights[name])
+
+    def _save(self, checkpoints: Checkpoints) -> None:
+        sections: Sections = {
+            "weights": self._weights,
+            "moments": self._optimizer.moments(),
+            "best": self._best,
+        }
+        facts = {"state": asdict(self.state), "revisions": self.pacer.revisions}
+        checkpoints.save(self.state.step, sections, facts)
+
+    def _resume(self) -> None:
+        if not self._checkpoints or not (latest := self._checkpoints.latest()):
+            return
+        sections, facts = latest
+        self._load(sections["weights"])
+        self._optimizer.load_moments(sections.get("moments", {}))
+        for name, best in self._best.items():
+            best.copy_(sections["best"][name])
+        self.state = State(**facts["state"])
+        budget_here = self.pacer.revisions[0].token_budget
+        self.pacer.revisions[:] = [Revision(*revision) for revision in facts["revisions"]]
+        if budget_here < self.pacer.at(self.state.step).token_budget:  # a smaller machine
+            self.pacer.set_token_budget(self.state.step, budget_here)
+        console.say(f"Resuming from step {self.state.step:,}.")

@@ -1,0 +1,54 @@
+"""How many tokens fit in a micro-batch. A CPU process that takes too much is killed without
+warning, so this is worked out before training."""
+
+import torch
+
+from headwise import console
+from headwise.errors import InputError
+from headwise.models.encoder import Encoder
+from headwise.models.runner import best_token_budget
+from headwise.runtime.machine import free_bytes, resident_bytes
+from headwise.spec.config import size_in_bytes
+from headwise.spec.settings import Settings
+
+_KERNEL_CACHES = 200 << 20
+_FRAGMENTATION = 1.5
+
+
+def _room(device: torch.device, limit: str | None) -> int:
+    if device.type == "cuda":
+        used = torch.cuda.memory_allocated(device)
+        free = torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device) - used
+    else:
+        used, free = resident_bytes(), free_bytes()
+    return free if limit is None else min(free, size_in_bytes(limit) - used)
+
+
+def fit_to_memory(model: Encoder, settings: Settings, longest: int, dtype: torch.dtype) -> int:
+    """The token budget. Turns on gradient checkpointing if the longest row needs it."""
+    spec, device = model.spec.encoder, next(model.parameters()).device
+    trained = sum(p.numel() for p in model.parameters() if p.requires_grad)
+    fixed = _KERNEL_CACHES + 4 * 5 * trained  # weight, gradient, two moments and the best copy
+    # What a block keeps for its backward pass, for one token.
+    values = 10 * spec.width + 4 * spec.feed_forward + 2 * spec.heads * longest
+    per_block = _FRAGMENTATION * (dtype.itemsize * values + 4 * 2 * spec.width)
+    per_token = {
+        False: per_block * (spec.layers + 1),
+        True: per_block * 2 + 4 * spec.width * spec.layers,
+    }
+
+    room = _room(device, settings.memory_limit) - fixed
+    recompute = settings.gradient_checkpointing or room < per_token[False] * longest
+    fitting = int(room / per_token[recompute])
+    if fitting < longest:
+        short = (per_token[True] * longest - room) / 2**20
+        raise InputError(
+            f"Fine-tuning needs about {short:,.0f} MB more memory than it may use. Free some, or "
+            "try --effort quick, --lora-rank 8, --freeze-layers or a smaller --max-length."
+        )
+    if recompute and not settings.gradient_checkpointing:
+        console.say("Memory is short, so activations are recomputed in the backward pass.")
+    model.stack.gradient_checkpointing = recompute
+    # A power of two, so that small changes in free memory do not change the result.
+    fitting = 1 << (fitting.bit_length() - 1)
+    return min(settings.token_budget or best_token_budget(device), fitting)

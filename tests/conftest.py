@@ -1,0 +1,60 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+import transformers
+from helpers import VOCABULARY, make_rows, write_csv
+from hypothesis import settings
+
+import headwise
+
+settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    if "HEADWISE_DATA" not in os.environ:
+        pytest.skip("set HEADWISE_DATA to the folder of the public data sets")
+    return Path(os.environ["HEADWISE_DATA"])
+
+
+@pytest.fixture(scope="session")
+def base(tmp_path_factory):
+    """A two-layer BERT with random weights and only a vocab.txt."""
+    folder = tmp_path_factory.mktemp("bases") / "small-bert"
+    config = transformers.BertConfig(
+        vocab_size=len(VOCABULARY),
+        hidden_size=32,
+        num_hidden_layers=2,
+        num_attention_heads=2,
+        intermediate_size=64,
+    )
+    torch.manual_seed(0)
+    transformers.BertModel(config).save_pretrained(folder)
+    (folder / "vocab.txt").write_text("\n".join(VOCABULARY) + "\n", encoding="utf-8")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tickets(tmp_path_factory):
+    return write_csv(tmp_path_factory.mktemp("data") / "tickets.csv", make_rows(600))
+
+
+@pytest.fixture
+def train(base, tickets, tmp_path):
+    """`headwise.train` with small, fast defaults."""
+
+    def run(data=tickets, out="model", **settings):
+        defaults = {"base": base, "epochs": 1, "device": "cpu"}
+        return headwise.train(data, tmp_path / out, **(defaults | settings))
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def model_folder(base, tickets, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("trained") / "model"
+    headwise.train(tickets, folder, base=base, epochs=2, learning_rate=2e-3, device="cpu")
+    return folder

@@ -1,0 +1,83 @@
+import json
+import re
+from dataclasses import fields
+from pathlib import Path
+
+import pytest
+from helpers import command, json_lines, make_rows, write_csv
+
+from headwise.report.terminal import prediction_line
+from headwise.spec.settings import Settings
+
+ROOT = Path(__file__).parents[1]
+
+
+def test_train_predict_and_evaluate_with_chinese_paths_on_a_cp936_console(base, tmp_path):
+    labels = ("账单", "物流🚚", "007")
+    data = write_csv(tmp_path / "工单.csv", make_rows(500, labels), ("内容", "类别"))
+    model, env = tmp_path / "模型", {"PYTHONIOENCODING": "cp936"}
+    (tmp_path / "a.toml").write_text("epochs = 9\nbatch-size = 107\n")
+    flags = ["--base", base, "--config", tmp_path / "a.toml", "--epochs", 2, "--json"]
+    trained = json.loads(command("train", data, "--out", model, *flags, env=env).stdout)
+    assert (trained["rows"], trained["text"], trained["label"]) == (500, ["内容"], "类别")
+    assert trained["training"]["steps"] == 8  # the flag overrules the file, which sets the rest
+
+    evaluated = json.loads(command("evaluate", model, data, "--json", env=env).stdout)
+    assert evaluated["metrics"] == trained["metrics"]
+    assert (
+        command("predict", model, data, "--out", tmp_path / "结果.jsonl", env=env).returncode == 0
+    )
+    assert {line["prediction"] for line in json_lines(tmp_path / "结果.jsonl")} == {*labels}
+    shown = command("predict", model, "--input", "my parcel box is late", env=env)
+    assert "\\U0001f69a\t" in shown.stdout
+
+
+def test_the_score_is_shown_with_what_is_needed_to_judge_it(base, tmp_path):
+    rows = make_rows(60)
+    rows[:6] = [(text, "billing") for text, _ in rows[:6]]
+    data = write_csv(tmp_path / "a.csv", rows)
+    result = command("train", data, "--out", tmp_path / "m", "--base", base, "--effort", "quick")
+    parts = ("describes the recipe", "95% interval", "macro-F1", "TF-IDF", "commonest class")
+    for part in (*parts, "Weakest classes", "Commonest confusions"):
+        assert part in result.stdout
+    assert "text from the column 'text'" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [
+        (["train", "nowhere.csv", "--out", "{tmp}/m"], "There is no file nowhere.csv"),
+        (["train", "a.csv", "--out", "{tmp}/m", "--effort", "huge"], "huge"),
+        (["predict", "{tmp}"], "either a file of texts or --input"),
+        (["evaluate", "{tmp}", "a.csv"], "is not a model"),
+    ],
+)
+def test_bad_input_exits_with_2_and_no_traceback(args, message, tmp_path):
+    result = command(*(arg.format(tmp=tmp_path) for arg in args))
+    assert (result.returncode, result.stdout) == (2, "")
+    assert message in result.stderr and "Traceback" not in result.stderr
+
+
+def test_help_imports_nothing_heavy():
+    prelude = "import atexit, sys; atexit.register(lambda: print(*sys.modules, file=sys.stderr))"
+    result = command("train", "--help", prelude=prelude)
+    assert "--learning-rate" in result.stdout and "typer" in result.stderr
+    assert not {"torch", "numpy", "sklearn"} & {*result.stderr.split()}
+
+
+def test_a_text_cannot_drive_the_terminal():
+    line = prediction_line("a\x1b[2J\nb", {"prediction": "x\ty", "confidence": 1, "abstain": False})
+    assert line == "x\\ty\t1.000\ta\\x1b[2J\\nb"
+
+
+def test_every_setting_is_documented():
+    page = (ROOT / "docs" / "settings.md").read_text(encoding="utf-8")
+    documented = set(re.findall(r"`(\w+)`", page))
+    assert not {field.name for field in fields(Settings)} - documented
+
+
+def test_the_example_in_the_blocks_page_runs():
+    page = (ROOT / "docs" / "blocks.md").read_text(encoding="utf-8")
+    scope = {}
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], scope)
+    assert scope["pooled"].shape == (2, 64)
