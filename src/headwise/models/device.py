@@ -1,5 +1,7 @@
 """Where a model runs, and in which number format."""
 
+import os
+
 import torch
 
 from headwise.errors import InputError
@@ -11,6 +13,9 @@ def choose_device(name: str = "auto", threads: int | None = None) -> torch.devic
     """Also sets the CPU threads: torch counts the host's cores, not a container's quota."""
     torch.set_num_threads(threads or min(torch.get_num_threads(), usable_cores()))
     keep_freed_memory()
+    # oneDNN keeps a compiled kernel for each shape; its default of 1,024 can take a gigabyte.
+    for cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(cache, "256")
     present = ["cpu"]
     if torch.backends.mps.is_available():
         present.insert(0, "mps")

@@ -5,10 +5,9 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from torch import Tensor, nn
-from torch.nn import functional
 
 from headwise.nn.kernels import Linear
-from headwise.nn.layout import Layout, as_layout
+from headwise.nn.layout import Lanes, Layout, Padded, as_layout
 from headwise.nn.mixers import FullAttention, Mixer
 from headwise.nn.positions import RelativePositions
 
@@ -33,32 +32,26 @@ class MultiHeadAttention(nn.Module):
 
     def forward(self, x: Tensor, layout: Layout | Tensor | None = None) -> Tensor:
         layout = as_layout(x, layout)
-        mixed = [
-            self.mixer(q, k, v, keys, bias).transpose(1, 2).flatten(2)
-            for q, k, v, keys, bias in self._groups(x, layout)
-        ]
-        output: Tensor = self.out(layout.join_tokens(mixed))
+        mixed = []
+        for lanes in layout.split(self.qkv(x)):
+            q, k, v, bias = self._heads(lanes)
+            mixed.append(self.mixer(q, k, v, lanes.visible, bias).transpose(1, 2).flatten(2))
+        output: Tensor = self.out(layout.join(mixed))
         return output
 
     def weights(self, x: Tensor, layout: Layout | Tensor | None = None) -> Tensor:
         """`[batch, heads, queries, keys]`, zero in the rows and columns of padding."""
-        layout = as_layout(x, layout)
-        groups = []
-        for q, k, _, keys, bias in self._groups(x, layout):
-            weights = self.mixer.weights(q, k, keys, bias)
-            groups.append(weights if keys is None else weights * keys[:, None, :, None])
-        longest = x.shape[1] if x.dim() == 3 else int(layout.positions.max()) + 1
-        return layout.join_sequences(
-            [functional.pad(group, (0, longest - group.shape[-1]) * 2) for group in groups]
-        )
+        qkv, mask = as_layout(x, layout).pad(self.qkv(x))
+        (lanes,) = Padded(qkv, mask).split(qkv)
+        q, k, _, bias = self._heads(lanes)
+        weights = self.mixer.weights(q, k, lanes.visible, bias)
+        return weights if mask is None else weights * mask[:, None, :, None]
 
-    def _groups(
-        self, x: Tensor, layout: Layout
-    ) -> Iterator[tuple[Tensor, Tensor, Tensor, Tensor | None, Tensor | None]]:
-        for qkv, keys in layout.split(self.qkv(x)):
-            q, k, v = (t.transpose(1, 2) for t in qkv.unflatten(-1, (3, self.heads, -1)).unbind(2))
-            q, k = self.positions.rotate(q), self.positions.rotate(k)
-            yield q, k, v, keys, self.positions.bias(k.shape[-2])
+    def _heads(self, lanes: Lanes) -> tuple[Tensor, Tensor, Tensor, Tensor | None]:
+        """Queries, keys and values as `[lanes, heads, length, head width]`, and the score bias."""
+        q, k, v = (t.transpose(1, 2) for t in lanes.x.unflatten(-1, (3, self.heads, -1)).unbind(2))
+        q, k = (self.positions.rotate(t, lanes.positions) for t in (q, k))
+        return q, k, v, self.positions.bias(k.shape[-2])
 
 
 @contextmanager

@@ -21,8 +21,7 @@ class Pooling(nn.Module):
         self.mode, self.normalize = mode, normalize
 
     def forward(self, x: Tensor, layout: Layout | Tensor | None = None) -> Tensor:
-        layout = as_layout(x, layout)
-        pooled = layout.join_sequences([self._pool(*group) for group in layout.split(x)])
+        pooled = self._pool(*as_layout(x, layout).pad(x))
         return functional.normalize(pooled, dim=-1) if self.normalize else pooled
 
     def _pool(self, x: Tensor, mask: Tensor | None) -> Tensor:

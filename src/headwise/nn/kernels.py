@@ -11,9 +11,6 @@ from torch.nn import functional
 _ONEDNN_IS_FASTER = (
     torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 )
-# The fused CPU attention has a slow 16-bit backward pass. Up to this many keys it runs in fp32
-# instead; beyond them, plain 16-bit products are faster still.
-_SHORT_SEQUENCE = 64
 
 
 class Linear(nn.Linear):
@@ -93,14 +90,9 @@ def scaled_dot_product_attention(
     `[B, H, Q, K]`. A query that may attend to no key gives zeros.
     """
     bias, has_keys = _score_bias(q, mask, bias)
-    reduced = q.dtype in (torch.bfloat16, torch.float16)
-    if q.is_cpu and (dropout or (reduced and k.shape[-2] > _SHORT_SEQUENCE)):
+    # On a CPU the fused kernel has no dropout, and in 16 bits it is several times slower than this.
+    if q.is_cpu and (dropout or q.dtype in (torch.bfloat16, torch.float16)):
         out = drop(_softmax_of_scores(q, k, bias), dropout) @ v
-    elif q.is_cpu and reduced:
-        with torch.autocast("cpu", enabled=False):
-            out = functional.scaled_dot_product_attention(
-                q.float(), k.float(), v.float(), None if bias is None else bias.float()
-            ).to(v.dtype)
     else:
         out = functional.scaled_dot_product_attention(q, k, v, bias, dropout)
     return out if has_keys is None else out * has_keys.to(out.dtype)

@@ -1,30 +1,38 @@
 """Where the sequences are in a tensor. Only attention and pooling need to know."""
 
 from abc import ABC, abstractmethod
+from bisect import bisect_right
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-# A group of sequences padded to one length, and its [batch, length] mask unless it has no padding.
-Group = tuple[Tensor, Tensor | None]
+_SHORTEST_LANE = 32
+
+
+class Lanes(NamedTuple):
+    """Tokens as attention takes them: lanes of one length, each holding one or more sequences."""
+
+    x: Tensor  # [lanes, length, ...]
+    visible: Tensor | None  # [lanes, 1, length or 1, length]: the keys that each query may see
+    positions: Tensor  # [lanes or 1, length]
 
 
 class Layout(ABC):
     positions: Tensor  # each token's place in its sequence
 
     @abstractmethod
-    def split(self, x: Tensor) -> list[Group]:
-        """Tokens as `[batch, length, ...]` groups."""
+    def pad(self, x: Tensor) -> tuple[Tensor, Tensor | None]:
+        """`[batch, length, ...]`, and its mask unless there is no padding."""
 
     @abstractmethod
-    def join_tokens(self, groups: Sequence[Tensor]) -> Tensor:
+    def split(self, x: Tensor) -> list[Lanes]: ...
+
+    @abstractmethod
+    def join(self, parts: Sequence[Tensor]) -> Tensor:
         """The inverse of `split`."""
-
-    @abstractmethod
-    def join_sequences(self, groups: Sequence[Tensor]) -> Tensor:
-        """One `[batch, ...]` result for each group, back in the order of the sequences."""
 
 
 class Padded(Layout):
@@ -42,22 +50,23 @@ class Padded(Layout):
         else:
             self.positions = (self.mask.cumsum(dim=1) - 1).clamp(min=0)
 
-    def split(self, x: Tensor) -> list[Group]:
-        return [(x, self.mask)]
+    def pad(self, x: Tensor) -> tuple[Tensor, Tensor | None]:
+        return x, self.mask
 
-    def join_tokens(self, groups: Sequence[Tensor]) -> Tensor:
-        return groups[0]
+    def split(self, x: Tensor) -> list[Lanes]:
+        return [Lanes(x, None if self.mask is None else self.mask[:, None, None], self.positions)]
 
-    def join_sequences(self, groups: Sequence[Tensor]) -> Tensor:
-        return groups[0]
+    def join(self, parts: Sequence[Tensor]) -> Tensor:
+        return parts[0]
 
 
 class Packed(Layout):
     """Sequences end to end in a `[tokens, width]` tensor, so that no layer works on padding.
 
-    Attention sees them in a few groups of similar length. With `multiple`, the tensor ends in up
-    to that many spare rows, which belong to no sequence: CPU matrix kernels are compiled for each
-    shape, and this keeps the shapes few.
+    Short sequences share a lane in attention, kept apart by the mask: a few well-filled products
+    are much faster than many tiny ones. With `multiple`, the tensor ends in up to that many spare
+    rows, which belong to no sequence: CPU matrix kernels are compiled for each shape, and this
+    keeps the shapes few.
     """
 
     def __init__(
@@ -66,70 +75,88 @@ class Packed(Layout):
         sizes = np.fromiter(lengths, np.int64)
         if not len(sizes) or sizes.min() < 1:
             raise ValueError("A packed batch needs sequences, each of one token or more.")
-        starts = np.cumsum(sizes) - sizes
-        used = int(sizes.sum())
-        self.tokens = -(-used // multiple) * multiple
-        positions = np.zeros(self.tokens, np.int64)
-        positions[:used] = np.arange(used) - np.repeat(starts, sizes)
 
         def tensor(array: np.ndarray) -> Tensor:
             return torch.from_numpy(array).to(device)
 
-        order = np.argsort(-sizes, kind="stable")
-        self._shapes = _group_shapes(sizes[order].tolist(), torch.device(device).type == "cpu")
-        self._masks: list[Tensor | None] = []
-        slot_of_token = np.zeros(self.tokens, np.int64)
-        token_of_slot, first, first_slot = [], 0, 0
-        for count, length in self._shapes:
-            members = order[first : first + count, None]
-            real = np.arange(length) < sizes[members]
-            tokens = starts[members] + np.arange(length) * real  # padding repeats the first token
-            slot_of_token[tokens[real]] = first_slot + np.flatnonzero(real)
-            token_of_slot.append(tokens.ravel())
-            self._masks.append(None if real.all() else tensor(real))
-            first, first_slot = first + count, first_slot + real.size
-        self.positions = tensor(positions)
-        self._token_of_slot = tensor(np.concatenate(token_of_slot))
-        self._slot_of_token = tensor(slot_of_token)
-        self._place_of_sequence = tensor(np.argsort(order))
+        def with_spare_rows(array: np.ndarray) -> Tensor:
+            return tensor(np.pad(array, (0, self.tokens - len(array))))
 
-    def split(self, x: Tensor) -> list[Group]:
+        starts = np.cumsum(sizes) - sizes
+        sequence = np.repeat(np.arange(len(sizes)), sizes)  # of each token
+        positions = np.arange(len(sequence)) - starts[sequence]
+        self.tokens = _round_up(len(sequence), multiple)
+        self.positions = with_spare_rows(positions)
+
+        real = np.arange(sizes.max()) < sizes[:, None]
+        self._padded_tokens = tensor(starts[:, None] + np.arange(sizes.max()) * real)
+        self._padded_mask = None if real.all() else tensor(real)
+
+        first_slots, self._shapes = _fill_lanes(sizes.tolist(), torch.device(device).type == "cpu")
+        slots = first_slots[sequence] + positions
+        self._slot_counts = [lanes * length for lanes, length in self._shapes]
+        token_of_slot = np.zeros(sum(self._slot_counts), np.int64)
+        token_of_slot[slots] = np.arange(len(slots))
+        sequence_of_slot = np.full(len(token_of_slot), -1)  # empty slots see only each other
+        sequence_of_slot[slots] = sequence
+        self._slot_of_token, self._token_of_slot = with_spare_rows(slots), tensor(token_of_slot)
+        self._lane_positions = self._as_lanes(tensor(positions[token_of_slot]))
+        self._visible: list[Tensor | None] = [
+            None if len(sizes) == 1 else owners[:, None, :, None] == owners[:, None, None, :]
+            for owners in self._as_lanes(tensor(sequence_of_slot))
+        ]
+
+    def pad(self, x: Tensor) -> tuple[Tensor, Tensor | None]:
+        rows = self._select(x, self._padded_tokens.flatten())
+        return rows.unflatten(0, self._padded_tokens.shape), self._padded_mask
+
+    def split(self, x: Tensor) -> list[Lanes]:
+        parts = self._as_lanes(self._select(x, self._token_of_slot))
+        return list(map(Lanes, parts, self._visible, self._lane_positions))
+
+    def join(self, parts: Sequence[Tensor]) -> Tensor:
+        slots = [part.flatten(0, 1) for part in parts]
+        return (torch.cat(slots) if len(slots) > 1 else slots[0]).index_select(0, self._slot_of_token)
+
+    def _select(self, x: Tensor, tokens: Tensor) -> Tensor:
         if len(x) != self.tokens:
             raise ValueError(f"This layout is for {self.tokens} tokens, not {len(x)}.")
-        slots = x.index_select(0, self._token_of_slot).split([n * L for n, L in self._shapes])
-        groups = zip(slots, self._shapes, self._masks, strict=True)
-        return [(group.unflatten(0, shape), mask) for group, shape, mask in groups]
+        return x.index_select(0, tokens)
 
-    def join_tokens(self, groups: Sequence[Tensor]) -> Tensor:
-        slots = torch.cat([group.flatten(0, 1) for group in groups])
-        return slots.index_select(0, self._slot_of_token)
-
-    def join_sequences(self, groups: Sequence[Tensor]) -> Tensor:
-        return torch.cat(list(groups)).index_select(0, self._place_of_sequence)
+    def _as_lanes(self, slots: Tensor) -> list[Tensor]:
+        parts = slots.split(self._slot_counts) if len(self._shapes) > 1 else [slots]
+        return [part.unflatten(0, shape) for part, shape in zip(parts, self._shapes, strict=True)]
 
 
-def _group_shapes(longest_first: list[int], on_cpu: bool) -> list[tuple[int, int]]:
-    """The count and padded length of each group. A new one starts when the padding that it
-    saves costs more than another call of the kernel."""
-    call_cost = 100 if on_cpu else 20_000  # in the time of one token of a short sequence
+def _round_up(count: int, multiple: int) -> int:
+    return -(-count // multiple) * multiple
 
-    def padded(length: int) -> int:
-        return -(-length // 16) * 16 if length > 64 else length  # few shapes, as above
 
-    def cost(length: int) -> float:
-        return length * (1 + length / 64)
+def _fill_lanes(sizes: list[int], on_cpu: bool) -> tuple[np.ndarray, list[tuple[int, int]]]:
+    """Each sequence's first slot, and the count and length of each run of equal lanes.
 
+    A lane takes the longest sequence that still fits, again and again.
+    """
+    first_slots = np.zeros(len(sizes), np.int64)
+    if len(sizes) == 1:
+        return first_slots, [(1, sizes[0])]
+    waiting = sorted(range(len(sizes)), key=sizes.__getitem__)
     shapes: list[tuple[int, int]] = []
-    for index, length in enumerate(map(padded, longest_first)):
-        remaining = len(longest_first) - index
-        if shapes and (
-            cost(shapes[-1][1]) - cost(length) < 0.3 * cost(shapes[-1][1])
-            or (cost(shapes[-1][1]) - cost(length)) * remaining < call_cost
-        ):
-            shapes[-1] = (shapes[-1][0] + 1, shapes[-1][1])
+    end = 0
+    while waiting:
+        length = max(_round_up(sizes[waiting[-1]], 16), _SHORTEST_LANE)
+        count, current = shapes[-1] if shapes else (0, 0)
+        # Shorter lanes take another call of the kernel, which has to be worth it.
+        if shapes and (not on_cpu or current <= 64 or length > 0.85 * current):
+            shapes[-1], length = (count + 1, current), current
         else:
             shapes.append((1, length))
-    return shapes
+        slot, end = end, end + length
+        while fitting := bisect_right(waiting, end - slot, key=sizes.__getitem__):
+            chosen = waiting.pop(fitting - 1)
+            first_slots[chosen] = slot
+            slot += sizes[chosen]
+    return first_slots, shapes
 
 
 def as_layout(x: Tensor, layout: Layout | Tensor | None) -> Layout:

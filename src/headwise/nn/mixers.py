@@ -7,14 +7,14 @@ from headwise.nn.kernels import attention_weights, scaled_dot_product_attention
 
 
 class Mixer(nn.Module):
-    """`keys` is `[B, K]`, true at real tokens, or None where there is no padding."""
+    """`visible` broadcasts to `[B, H, Q, K]`, and is false at padding and at other sequences."""
 
     def forward(
-        self, q: Tensor, k: Tensor, v: Tensor, keys: Tensor | None, bias: Tensor | None
+        self, q: Tensor, k: Tensor, v: Tensor, visible: Tensor | None, bias: Tensor | None
     ) -> Tensor:
         raise NotImplementedError
 
-    def weights(self, q: Tensor, k: Tensor, keys: Tensor | None, bias: Tensor | None) -> Tensor:
+    def weights(self, q: Tensor, k: Tensor, visible: Tensor | None, bias: Tensor | None) -> Tensor:
         raise TypeError(f"{type(self).__name__} has no attention weights.")
 
 
@@ -23,18 +23,17 @@ class FullAttention(Mixer):
         super().__init__()
         self.dropout = dropout
 
-    def visible(self, k: Tensor, keys: Tensor | None) -> Tensor | None:
-        """Which keys each query may attend to."""
-        return None if keys is None else keys[:, None, None, :]
+    def mask(self, k: Tensor, visible: Tensor | None) -> Tensor | None:
+        return visible
 
     def forward(
-        self, q: Tensor, k: Tensor, v: Tensor, keys: Tensor | None, bias: Tensor | None
+        self, q: Tensor, k: Tensor, v: Tensor, visible: Tensor | None, bias: Tensor | None
     ) -> Tensor:
         dropout = self.dropout if self.training else 0.0
-        return scaled_dot_product_attention(q, k, v, self.visible(k, keys), bias, dropout)
+        return scaled_dot_product_attention(q, k, v, self.mask(k, visible), bias, dropout)
 
-    def weights(self, q: Tensor, k: Tensor, keys: Tensor | None, bias: Tensor | None) -> Tensor:
-        return attention_weights(q, k, self.visible(k, keys), bias)
+    def weights(self, q: Tensor, k: Tensor, visible: Tensor | None, bias: Tensor | None) -> Tensor:
+        return attention_weights(q, k, self.mask(k, visible), bias)
 
 
 class LocalAttention(FullAttention):
@@ -45,8 +44,7 @@ class LocalAttention(FullAttention):
         super().__init__(dropout)
         self.radius = radius
 
-    def visible(self, k: Tensor, keys: Tensor | None) -> Tensor | None:
+    def mask(self, k: Tensor, visible: Tensor | None) -> Tensor | None:
         places = torch.arange(k.shape[-2], device=k.device)
         near = (places[:, None] - places).abs() <= self.radius
-        real = super().visible(k, keys)
-        return near if real is None else near & real
+        return near if visible is None else near & visible

@@ -42,8 +42,8 @@ class LearnedPositions(Embedding):
 class RelativePositions(nn.Module):
     """Turns queries and keys, or biases their scores. This base class does neither."""
 
-    def rotate(self, x: Tensor) -> Tensor:
-        """`x` is `[batch, heads, length, head width]`."""
+    def rotate(self, x: Tensor, positions: Tensor) -> Tensor:
+        """`x` is `[batch, heads, length, head width]` and `positions` is `[batch, length]`."""
         return x
 
     def bias(self, length: int) -> Tensor | None:
@@ -58,8 +58,8 @@ class RotaryPositions(RelativePositions):
         super().__init__()
         self.base = base
 
-    def rotate(self, x: Tensor) -> Tensor:
-        angles = _angles(torch.arange(x.shape[-2], device=x.device), x.shape[-1], self.base)
+    def rotate(self, x: Tensor, positions: Tensor) -> Tensor:
+        angles = _angles(positions.unsqueeze(1), x.shape[-1], self.base)
         cos, sin = angles.cos(), angles.sin()
         a, b = x.chunk(2, dim=-1)
         return torch.cat([a * cos - b * sin, b * cos + a * sin], dim=-1).to(x.dtype)
