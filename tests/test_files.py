@@ -80,6 +80,7 @@ def test_another_encoding_is_asked_for_and_then_read(tmp_path):
     ("name", "content", "message"),
     [
         ("a.csv", b"", "is empty"),
+        ("a.csv", b"text;label\nok;a\n", "separated by semicolons"),
         ("a.csv", b'text,label\nok,a\n"open,b\nmore,c\n', "line 3.*quote"),
         ("a.csv", b"text,label\nok,a\nwell, then,b\n", "line 3: 3 cells where the header has 2"),
         ("a.csv", b"text,text\na,b\n", "more than one column named 'text'"),

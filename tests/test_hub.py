@@ -43,11 +43,18 @@ REAL = [
     "sentence-transformers/all-mpnet-base-v2",
     "answerdotai/ModernBERT-base",
 ]
-TEXTS = [
-    "Where is my card?",
-    "外卖太慢了，Größe passt nicht 🙂",
-    "It was late, and then it broke. " * 20,
-]
+LONG = (
+    "I ordered a desk lamp on the third of March and paid extra for quick delivery. The courier "
+    "never rang the bell, yet the tracking page says that nobody was home. When the box finally "
+    "came, nine days later, one corner was crushed and the glass shade had cracked. Your agent "
+    "promised a replacement by Friday, then closed my ticket without sending anything. Since then "
+    "I have been charged a second time, locked out of my account, and asked to rate the service. "
+    "Please refund both payments, collect the broken lamp from my office on any weekday morning, "
+    "and tell me why a simple purchase has taken a month, four emails and two long phone calls."
+)
+TEXTS = ["Where is my card?", "外卖太慢了，Größe passt nicht 🙂", LONG]
+# On this, fp32 rounding alone moves transformers' own RoBERTa by 3e-3 between its two kernels.
+ILL_CONDITIONED = "It was late, and then it broke. " * 20
 
 
 @pytest.mark.parametrize("family", SMALL)
@@ -81,21 +88,26 @@ def test_logits_and_gradients_match_on_small_random_models(family, tmp_path):
 
 @pytest.mark.hub
 @pytest.mark.parametrize("name", REAL)
-def test_real_checkpoints_match_transformers(name):
+@pytest.mark.parametrize(
+    ("dtype", "texts", "tolerance"),
+    [(torch.float32, TEXTS, 1e-4), (torch.float64, [TEXTS[0], ILL_CONDITIONED], 1e-5)],
+    ids=["fp32", "fp64"],
+)
+def test_real_checkpoints_match_transformers(name, dtype, texts, tolerance):
     checkpoint = open_checkpoint(name)
-    ours, tokens = checkpoint.model(), checkpoint.tokenizer().encode(TEXTS)
+    ours, tokens = checkpoint.model().to(dtype), checkpoint.tokenizer().encode(texts)
     batch = transformers.AutoTokenizer.from_pretrained(name)(
-        TEXTS, padding=True, return_tensors="pt"
+        texts, padding=True, return_tensors="pt"
     )
     mask = batch["attention_mask"].bool()
     assert tokens.ids.tolist() == batch["input_ids"][mask].tolist()
-    theirs = transformers.AutoModel.from_pretrained(name)
+    theirs = transformers.AutoModel.from_pretrained(name).to(dtype)
     with torch.inference_mode():
         expected = theirs(batch["input_ids"], batch["attention_mask"]).last_hidden_state[mask]
         packed = ours.token_vectors(*pack(tokens, torch.device("cpu")))[: len(expected)]
         padded = ours.token_vectors(batch["input_ids"], mask)[mask]
-    assert_close(packed, expected, atol=1e-4, rtol=0)
-    assert_close(padded, expected, atol=1e-4, rtol=0)
+    assert_close(packed, expected, atol=tolerance, rtol=0)
+    assert_close(padded, expected, atol=tolerance, rtol=0)
 
 
 @pytest.mark.hub

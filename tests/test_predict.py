@@ -117,6 +117,19 @@ def test_a_score_says_when_the_record_of_splits_is_missing(model_folder, tickets
     assert headwise.load(moved).evaluate(tickets)["scored_on"] == "unchecked_rows"
 
 
+def test_a_model_is_not_scored_against_its_own_predictions(model, tmp_path):
+    model.predict_to([text for text, _ in make_rows(30, seed=3)], tmp_path / "out.csv")
+    with pytest.raises(InputError, match="--label"):
+        model.evaluate(tmp_path / "out.csv")
+
+
+def test_a_first_text_is_not_lost_as_a_header(model, tmp_path):
+    (tmp_path / "bare.csv").write_text("where is my parcel\nmy box is late\n")
+    with pytest.raises(InputError, match="no header"):
+        model.predict(tmp_path / "bare.csv")
+    assert len(model.predict(tmp_path / "bare.csv", text="where is my parcel")) == 1
+
+
 def test_labels_that_the_model_has_none_of_are_refused(model):
     with pytest.raises(InputError, match="is one of the model's"):
         model.evaluate(make_rows(9, (0, 1)))

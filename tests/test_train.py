@@ -74,7 +74,8 @@ def test_the_written_settings_repeat_the_recipe(train, tickets, tmp_path):
     assert tomllib.loads(config.read_text())["epochs"] == 5
     headwise.train(tickets, tmp_path / "again", config=config)
     assert same_weights(tmp_path / "model", tmp_path / "again")
-    assert headwise.train(make_rows(450, seed=1), config=config, epochs=1).report["rows"] == 450
+    other = write_csv(tmp_path / "other.csv", make_rows(450, seed=1), ("message", "team"))
+    assert headwise.train(other, config=config, epochs=1).report["rows"] == 450
 
 
 def test_a_time_limit_gives_a_finished_model_that_can_be_replayed(train, tickets, tmp_path):
@@ -154,7 +155,7 @@ def test_thorough_goes_on_with_the_better_base(train, base, tmp_path, monkeypatc
 
 
 @pytest.mark.parametrize(
-    "labels", [(0, 2, 9), (-1, 0, 1), ("007", "7", "7.0"), ("NA", "None", "nan"), (True, False)]
+    "labels", [(0, 2, 9), (-1, 0, 1), ("007", "7", "7.5"), ("NA", "None", "nan"), (True, False)]
 )
 def test_labels_come_back_as_written(train, tmp_path, labels):
     rows = make_rows(450, labels)
@@ -172,6 +173,22 @@ def test_rare_and_new_classes_are_reported_and_end_nothing(train, capsys, rows):
     assert model.report["unknown_labels"] == ["brand new"]
     assert model.report["absent_labels"] == ["lonely"]
     assert "single row" in capsys.readouterr().err
+
+
+def test_other_spellings_of_a_label_are_that_label(train, capsys):
+    rows = make_rows(450, ("Spam", "1", "b"))
+    rows[0], rows[1] = (rows[0][0], "SPAM"), (rows[1][0], "1.0")
+    model = train(rows, effort="quick")
+    assert model.labels == ["1", "Spam", "b"]
+    assert "'1.0', 'SPAM' as '1', 'Spam'" in capsys.readouterr().err
+    assert model.evaluate(make_rows(30, ("spam", "1.0", "B"), seed=4))["unknown_labels"] == ["B"]
+
+
+def test_a_useless_model_and_idle_settings_are_called_so(train, capsys):
+    train(base=None, arch="tiny", learning_rate=100)
+    assert "no better than" in capsys.readouterr().err
+    train(out="quick", effort="quick", lora_rank=4)
+    assert "'lora_rank' will not apply" in capsys.readouterr().err
 
 
 def test_a_file_sorted_by_label_trains_as_well(train):

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from headwise import console
+from headwise.errors import InputError
 
 if TYPE_CHECKING:
     from headwise.runtime.predictor import Predictor
@@ -34,6 +35,11 @@ def train(
     `headwise train`, such as `effort="quick"`. The model's `report` holds its score.
     """
     started = time.monotonic()
+    if not isinstance(out, str | os.PathLike | None):
+        raise InputError(
+            "The second argument is the model's folder. "
+            'Pass texts and labels together, as {"text": X, "label": y}.'
+        )
     from headwise.spec.config import gather, validated
 
     given = gather(None if config is None else Path(config), settings)

@@ -40,7 +40,7 @@ def headwise(
 @app.command(epilog="Example: headwise train tickets.csv --out model")
 @options.with_settings
 def train(
-    data: Annotated[list[Path], typer.Argument(help=f"Labelled files: {_FILES}")],
+    data: Annotated[list[Path], typer.Argument(metavar="DATA", help=f"Labelled files: {_FILES}")],
     out: Annotated[Path, typer.Option(help="Folder for the model.")],
     validation: Annotated[Path | None, typer.Option(help="Rows that choose the model.")] = None,
     test: Annotated[Path | None, typer.Option(help="Rows that give the score.")] = None,
@@ -78,7 +78,9 @@ def train(
 @app.command(epilog="Example: headwise predict model new.csv --out predictions.csv")
 def predict(
     model: options.Model,
-    data: Annotated[Path | None, typer.Argument(help=f"A file of texts: {_FILES}")] = None,
+    data: Annotated[
+        Path | None, typer.Argument(metavar="DATA", help=f"A file of texts: {_FILES}")
+    ] = None,
     inputs: Annotated[
         list[str] | None, typer.Option("--input", help="A text, in place of a file. May repeat.")
     ] = None,
@@ -98,6 +100,8 @@ def predict(
 
     if (data is None) == (not inputs):
         raise InputError("Give either a file of texts or --input TEXT.")
+    if data and not data.suffix and not data.exists():
+        raise InputError(f"There is no file {data}. To predict a text, put --input before it.")
     source, text = (data, text) if data else (inputs, ["text"])
     # A bar would tear through predictions that are printed on the same terminal.
     with console.quietly(quiet or (out is None and sys.stdout.isatty())):
@@ -122,7 +126,7 @@ def predict(
 @app.command(epilog="Example: headwise evaluate model later.csv")
 def evaluate(
     model: options.Model,
-    data: Annotated[Path, typer.Argument(help=f"A labelled file: {_FILES}")],
+    data: Annotated[Path, typer.Argument(metavar="DATA", help=f"A labelled file: {_FILES}")],
     train: Annotated[
         Path | None, typer.Option(help="The training file, to add the TF-IDF baseline.")
     ] = None,

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import fields
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 import typer
 
@@ -13,19 +13,31 @@ Command = TypeVar("Command", bound=Callable[..., None])
 _SETTINGS = {field.name: field for field in fields(Settings) if field.metadata}
 
 
+def _choices(kind: Any) -> list[str]:
+    if get_origin(kind) is Literal:
+        return list(get_args(kind))
+    return [choice for member in get_args(kind) for choice in _choices(member)]
+
+
 def _flag(name: str, grouped: bool = False) -> Any:
     field = _SETTINGS[name]
-    shown = field.default not in (None, False) or type(field.default) in (int, float)
+    notes = [field.metadata["description"]]
+    if choices := _choices(field.type):
+        notes.append(f"One of: {', '.join(choices)}.")
+    if field.default is not None and field.default is not False:
+        notes.append(f"Default: {field.default}.")
     return typer.Option(
         "--" + name.replace("_", "-"),
-        help=field.metadata["description"],
+        help=" ".join(notes),
+        metavar="NAME" if choices else None,
         rich_help_panel=field.metadata["group"] if grouped else None,
-        show_default=str(field.default) if shown else False,
+        show_default=False,
     )
 
 
 Model = Annotated[
-    str, typer.Argument(help="A headwise folder, a Hugging Face folder or a hub name.")
+    str,
+    typer.Argument(metavar="MODEL", help="A headwise folder, a Hugging Face folder or a hub name."),
 ]
 Text = Annotated[list[str] | None, _flag("text")]
 Label = Annotated[str | None, _flag("label")]

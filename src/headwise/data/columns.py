@@ -15,6 +15,8 @@ _LABEL_NAMES = {
     *("标签", "类别", "分类", "意图", "情感"),
 }
 _IDENTIFIER = re.compile(r"(?i:(^|[\W_])(id|idx|index|uuid|guid)_*$)|[a-z]I[dD]$|编号|序号")
+_RESULT_NAMES = {"prediction", "confidence", "abstain"}
+_SENTENCE = re.compile(r"(\S+\s+){3}\S|[\u3040-\u9fff]{7}|[.!?。！？，]$")
 _SAMPLE_ROWS = 2000
 
 
@@ -47,8 +49,15 @@ def _the_only(table: Table, role: str, *tiers: list[str]) -> str:
     return found[0]
 
 
+def holds_predictions(table: Table) -> bool:
+    return table.columns.keys() >= _RESULT_NAMES
+
+
 def _candidates(table: Table, taken: str | None) -> list[str]:
-    return [name for name in table.columns if name != taken and not _IDENTIFIER.search(name)]
+    names = [name for name in table.columns if name != taken and not _IDENTIFIER.search(name)]
+    if holds_predictions(table):  # a model must not be scored against its own answers
+        return [name for name in names if name.split(".")[0] not in {*_RESULT_NAMES, "scores"}]
+    return names
 
 
 def text_column(table: Table, named: Sequence[str] | None, label: str | None = None) -> str:
@@ -59,7 +68,7 @@ def text_column(table: Table, named: Sequence[str] | None, label: str | None = N
     names = [name for name in _candidates(table, label) if name.lower() not in _LABEL_NAMES]
     samples = {name: _sample(table, name) for name in names}
     prose = [name for name in names if _is_prose(samples[name])]
-    return _the_only(
+    column = _the_only(
         table,
         "text",
         [name for name in names if name.lower() in _TEXT_NAMES],
@@ -67,6 +76,12 @@ def text_column(table: Table, named: Sequence[str] | None, label: str | None = N
         prose,
         names,
     )
+    if table.names_from_first_line and _SENTENCE.search(column):
+        raise InputError(
+            f"{table.source} seems to have no header: its first line holds {listing([column])}. "
+            "Add a first line that names the columns or, if that is the name, give it with --text."
+        )
+    return column
 
 
 def label_column(table: Table, named: str | None, text: str) -> str:

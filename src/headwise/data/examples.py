@@ -1,9 +1,10 @@
 """Labelled rows, taken from tables."""
 
 import hashlib
+import re
 import unicodedata
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Real
 from typing import Literal
@@ -44,12 +45,33 @@ class Examples:
         texts, labels = [self.texts[i] for i in rows], [self.labels[i] for i in rows]
         return Examples(texts, labels, self.numbers[rows], self.rows_read, self.label_type)
 
+    def spelled_as(self, names: Iterable[str]) -> "Examples":
+        """With each label that is none of `names`, but another spelling of one, changed to it."""
+        names = set(names)
+        by_key = {spelling_key(name): name for name in sorted(names)}
+        changes = {
+            label: by_key[spelling_key(label)]
+            for label in sorted({*self.labels} - names)
+            if spelling_key(label) in by_key
+        }
+        if not changes:
+            return self
+        console.warn(f"Read the labels {listing(changes)} as {listing(changes.values())}.")
+        return replace(self, labels=[changes.get(label, label) for label in self.labels])
+
     @cached_property
     def hashes(self) -> Hashes:
         """Equal for texts that differ only in case, spacing or character width."""
         forms = (" ".join(unicodedata.normalize("NFKC", t).casefold().split()) for t in self.texts)
         digests = b"".join(hashlib.blake2b(form.encode(), digest_size=8).digest() for form in forms)
         return np.frombuffer(digests, "<u8")
+
+
+def spelling_key(label: str) -> str:
+    """Equal for "Spam" and "spam", and for "1" and pandas' "1.0". "A" and "a" may be grades."""
+    if re.fullmatch(r"-?\d+\.0", label):
+        return label.removesuffix(".0")
+    return label.casefold() if len(label) > 1 else label
 
 
 def fingerprint(sets: Iterable[Examples | None]) -> str:

@@ -9,6 +9,7 @@ import tempfile
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import IO, Any, Literal
@@ -84,7 +85,8 @@ def read_chunks(path: Path, encoding: str | None = None) -> Iterator[Table]:
             raise InputError(f"{path} is empty.")
         done = 0
         while (chunk := list(islice(rows, CHUNK_ROWS))) or not done:
-            yield from_rows(str(path), names, chunk, done)
+            table = from_rows(str(path), names, chunk, done)
+            yield replace(table, names_from_first_line=form != "jsonl")
             done += CHUNK_ROWS
     except UnicodeError as error:
         raise InputError(
@@ -135,6 +137,7 @@ def _cell_rows(path: Path, encoding: str | None, form: Format) -> Iterator[list[
                 if not width:
                     if "".join(row).strip():
                         width = len(row)
+                        _check_separator(path, row, form)
                         yield unique_names(str(path), row)
                 elif len(row) == width or (width == 1 and not row):
                     yield row or [""]
@@ -149,6 +152,12 @@ def _cell_rows(path: Path, encoding: str | None, form: Format) -> Iterator[list[
                 f"{path}, line {line}: {error}. Every opening quote needs a closing one, "
                 f"{_separator_advice(form)}"
             ) from None
+
+
+def _check_separator(path: Path, header: list[str], form: Format) -> None:
+    for mark, name in ((";", "semicolons"), ("\t", "tabs"), ("|", "bars"), (",", "commas")):
+        if len(header) == 1 and mark in header[0] and ", " not in header[0]:
+            raise InputError(f"{path} is separated by {name}, but {_separator_advice(form)}")
 
 
 def _separator_advice(form: Format) -> str:

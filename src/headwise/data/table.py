@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -17,6 +18,7 @@ class Table:
     columns: dict[str, list[Any]]
     first_row: int = 0
     schema: Any = None  # Arrow's, where the source has one
+    names_from_first_line: bool = False  # which may then be a row, if the file has no header
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values()), []))
@@ -30,7 +32,7 @@ class Table:
             )
         texts = []
         for row, cell in enumerate(self.columns[column], self.first_row + 1):
-            if isinstance(cell, list | tuple | dict | bytes):
+            if isinstance(cell, list | tuple | dict | bytes | os.PathLike):
                 raise InputError(
                     f"{self.source}, data row {row}: {column!r} holds a {type(cell).__name__}, "
                     "where one text or number is needed."
@@ -79,6 +81,8 @@ def from_object(data: Any) -> Table:
         names = unique_names(source, data.columns)
         return Table(source, {name: _as_list(data.iloc[:, n]) for n, name in enumerate(names)})
     if isinstance(data, Mapping):
+        if any(isinstance(cells, str) for cells in data.values()):
+            raise InputError("A dict must hold a list for each column. Put a single row in a list.")
         columns = {str(name): _as_list(cells) for name, cells in data.items()}
         if len({len(cells) for cells in columns.values()}) > 1:
             sizes = ", ".join(f"{name} has {len(cells)}" for name, cells in columns.items())

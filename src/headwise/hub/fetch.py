@@ -68,7 +68,7 @@ def _is_usable(folder: Path) -> bool:
 
 
 def _download(name: str) -> Path:
-    from huggingface_hub import constants, errors, hf_hub_download
+    from huggingface_hub import constants, hf_hub_download
 
     try:
         folder, files = _first_contact(name)
@@ -82,8 +82,7 @@ def _download(name: str) -> Path:
         if missing := [file for file in wanted if not (folder / file).exists()]:
             console.say(f"Downloading {name}.")
         if "modules.json" not in files:
-            with suppress(errors.EntryNotFoundError):  # the cache then remembers that there is none
-                hf_hub_download(name, "modules.json", revision=folder.name)
+            _mark_absent(folder, "modules.json")
         for file in missing:
             hf_hub_download(name, file, revision=folder.name)
         return folder
@@ -102,6 +101,14 @@ def _download(name: str) -> Path:
             f"{name} {cause}. Check the name, set HF_ENDPOINT to a mirror, "
             "or download the model elsewhere and pass its folder (--base DIR)."
         ) from None
+
+
+def _mark_absent(snapshot: Path, file: str) -> None:
+    """The cache's own marker, which the client does not write when a mirror answers."""
+    markers = snapshot.parents[1] / ".no_exist" / snapshot.name
+    with suppress(OSError):  # a read-only cache
+        markers.mkdir(parents=True, exist_ok=True)
+        (markers / file).touch()
 
 
 def _first_contact(name: str) -> tuple[Path, list[str]]:

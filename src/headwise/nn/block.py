@@ -1,6 +1,7 @@
 """The residual block, and a stack of them."""
 
 from collections.abc import Iterable
+from typing import cast
 
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
@@ -31,14 +32,13 @@ class Block(nn.Module):
         self.dropout = Dropout(dropout)
 
     def forward(self, x: Tensor, layout: Layout | Tensor | None = None) -> Tensor:
-        output: Tensor
         if self.pre_norm:
             x = x + self.dropout(self.attention(self.attention_norm(x), layout))
-            output = x + self.dropout(self.feed_forward(self.feed_forward_norm(x)))
+            x = x + self.dropout(self.feed_forward(self.feed_forward_norm(x)))
         else:
             x = self.attention_norm(x + self.dropout(self.attention(x, layout)))
-            output = self.feed_forward_norm(x + self.dropout(self.feed_forward(x)))
-        return output
+            x = self.feed_forward_norm(x + self.dropout(self.feed_forward(x)))
+        return cast(Tensor, x)
 
 
 class Stack(nn.Module):

@@ -116,7 +116,9 @@ class Packed(Layout):
 
     def join(self, parts: Sequence[Tensor]) -> Tensor:
         slots = [part.flatten(0, 1) for part in parts]
-        return (torch.cat(slots) if len(slots) > 1 else slots[0]).index_select(0, self._slot_of_token)
+        return (torch.cat(slots) if len(slots) > 1 else slots[0]).index_select(
+            0, self._slot_of_token
+        )
 
     def _select(self, x: Tensor, tokens: Tensor) -> Tensor:
         if len(x) != self.tokens:

@@ -1,5 +1,6 @@
 """The user's files, read and divided into what trains, what chooses and what is scored."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 
 from headwise import console
 from headwise.data.columns import label_column, text_column
-from headwise.data.examples import Examples, Rows, fingerprint, labelled
+from headwise.data.examples import Examples, Rows, fingerprint, labelled, spelling_key
 from headwise.data.reading import read_tables
 from headwise.data.splitting import CROSS_VALIDATE_BELOW, folds, hold_out, holdout_size
 from headwise.errors import InputError, listing
@@ -54,6 +55,8 @@ def prepare(data: Any, validation_data: Any, test_data: Any, settings: Settings)
         for given in (validation_data, test_data)
     )
     identity = fingerprint([train, validation, test])
+    rarest_first = reversed(Counter(train.labels).most_common())
+    train = train.spelled_as({spelling_key(name): name for name, _ in rarest_first}.values())
     labels = _class_names(train, label)
     console.say(
         f"Read {console.plural(train.rows_read, 'row')}: text from the column {text!r}, "
@@ -63,9 +66,11 @@ def prepare(data: Any, validation_data: Any, test_data: Any, settings: Settings)
         console.warn(f"Classes with a single row are kept, but hard to learn: {listing(lonely)}.")
 
     if validation is not None:
-        validation = _known_classes(_without(validation, [train], "--validation"), labels)
+        validation = _known_classes(
+            _without(validation.spelled_as(labels), [train], "--validation"), labels
+        )
     if test is not None:
-        test = _without(test, [train, validation], "--test")
+        test = _without(test.spelled_as(labels), [train, validation], "--test")
     distinct = len(np.unique(train.hashes))
     if distinct < 2:
         raise InputError(f"Every row has the same text in the column {text!r}.")
@@ -102,6 +107,13 @@ def _class_names(examples: Examples, column: str) -> list[str]:
             f"The column {column!r} has {len(names):,} different values in {len(examples):,} "
             f"rows. Classes must repeat, and there may be {MOST_CLASSES:,} at most. If another "
             "column holds the labels, name it with --label."
+        )
+    known = {*names}
+    if joined := [
+        n for n in names if len(parts := re.split(r"\s*[|;,]\s*", n)) > 1 and known >= {*parts}
+    ]:
+        console.warn(
+            f"A row has one class, so each of these is a class of its own: {listing(joined, 3)}."
         )
     return names
 

@@ -9,10 +9,10 @@ THOROUGH_TIME_LIMIT = "55m"
 def epochs(settings: Settings, rows: int) -> float:
     if settings.epochs is not None:
         return settings.epochs
-    usual = 5 if rows < 1500 else 3 if rows < 30_000 else 2 if rows < 100_000 else 1
+    usual = 5 if rows < 1500 else 3 if rows < 5000 else 2 if rows < 100_000 else 1
     if settings.arch is not None:
         usual *= 4
-    return round(usual * 5 / 3) if settings.effort == "thorough" else usual
+    return 2 * usual if settings.effort == "thorough" else usual
 
 
 def learning_rate(settings: Settings, encoder: EncoderSpec) -> float:

@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 
 from headwise import console
 from headwise.data.reading import paths_in
-from headwise.errors import InputError
+from headwise.errors import InputError, listing
 from headwise.models.device import choose_device, training_dtype
 from headwise.models.runner import TorchRunner
 from headwise.recipe import defaults, output, scoring, selection
@@ -25,7 +25,7 @@ from headwise.runtime.folder import Card, Origin
 from headwise.runtime.predictor import Predictor
 from headwise.runtime.splits import run_folder
 from headwise.spec.config import seconds, validated
-from headwise.spec.settings import Settings
+from headwise.spec.settings import REGULARISING, TUNING, Settings, changed_in
 from headwise.tasks.classify import class_weights
 
 _SAVED_WEIGHTS_PER_SECOND = 40e6
@@ -53,6 +53,9 @@ def train_classifier(
             console.say("There is no run to resume, so this one starts from the beginning.")
         if settings.effort == "thorough" and settings.time_limit is None and not settings.plan:
             settings = replace(settings, time_limit=defaults.THOROUGH_TIME_LIMIT)
+
+        if settings.effort == "quick" and (unused := changed_in(settings, TUNING, REGULARISING)):
+            console.warn(f"--effort quick does not fine-tune, so {listing(unused)} will not apply.")
 
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         device = choose_device(settings.device, settings.threads)
@@ -84,7 +87,9 @@ def train_classifier(
 def _run(context: Context, bases: list[Base], out: Path) -> Predictor:
     settings, dataset, journal = context.settings, context.dataset, context.journal
     where = (
-        f"{torch.get_num_threads()} CPU threads" if context.device.type == "cpu" else context.device
+        console.plural(torch.get_num_threads(), "CPU thread")
+        if context.device.type == "cpu"
+        else context.device
     )
     console.say(f"Running on {where}, in {str(context.dtype).removeprefix('torch.')}.")
 
@@ -127,6 +132,7 @@ def _run(context: Context, bases: list[Base], out: Path) -> Predictor:
             "history": state.history,
         },
     }
+    scoring.warn_if_outdone(predictor.report)
     output.save(out, context, trial, card, predictor.report)
     if settings.time_limit is not None and journal.elapsed > seconds(settings.time_limit):
         console.warn(

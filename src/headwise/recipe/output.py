@@ -83,17 +83,16 @@ def save(
 
 
 def _resolved(context: Context, trial: Trial) -> Settings:
-    settings, columns, checkpoint = context.settings, context.dataset.columns, trial.base.checkpoint
+    """Columns that were worked out stay open, since new data may name them otherwise."""
+    settings, checkpoint = context.settings, trial.base.checkpoint
     base = None
     if checkpoint is not None:
         base = checkpoint.name if checkpoint.revision else str(checkpoint.folder.resolve())
+    settings = replace(settings, base=base, plan=None)
+    if settings.effort == "quick":
+        return settings
     return replace(
         settings,
-        text=columns.text,
-        label=columns.label,
-        base=base,
-        pooling=trial.base.spec.pooling,
         epochs=float(defaults.epochs(settings, len(context.dataset.train))),
         learning_rate=defaults.learning_rate(settings, trial.base.spec.encoder),
-        plan=None,
     )

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from headwise import console
 from headwise.metrics.baselines import (
     MOST_CHARACTERS,
     majority,
@@ -37,6 +38,16 @@ def baseline_scores(dataset: Dataset, time_limit: str | None) -> dict[str, Any]:
         "majority": headline(truth, commonest),
         "tfidf": headline(truth, tfidf) | {"training_rows": len(sample)},
     }
+
+
+def warn_if_outdone(report: dict[str, Any]) -> None:
+    baselines, (low, high) = report["baselines"], report["intervals"]["accuracy"]
+    # Where one class dominates, a useful model gains little accuracy but much macro-F1.
+    f1_gain = report["metrics"]["macro_f1"] - baselines["majority"]["macro_f1"]
+    if low <= baselines["majority"]["accuracy"] and f1_gain < 0.1:
+        console.warn("This model may be no better than always answering the commonest class.")
+    elif baselines["tfidf"]["accuracy"] > high:
+        console.warn("TF-IDF scores clearly higher than this model. Try more time or another base.")
 
 
 def model_score(dataset: Dataset, chosen: Chosen, predictor: Predictor) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from headwise import console
 from headwise.data.batching import by_length
-from headwise.data.columns import label_column, text_column
+from headwise.data.columns import holds_predictions, label_column, text_column
 from headwise.data.examples import Examples, labelled
 from headwise.data.reading import CHUNK_ROWS, format_of, known_format, read_chunks, read_tables
 from headwise.data.table import Table, from_object
@@ -154,7 +155,8 @@ class Predictor:
             named = label or (own if own in tables[0].columns else None)
             text_name = self.text_column(tables[0], text, named)
             label_name = label_column(tables[0], named, text_name)
-            return labelled(tables, text_name, label_name), text_name, label_name
+            rows = labelled(tables, text_name, label_name).spelled_as(self.card.labels)
+            return rows, text_name, label_name
 
         every, text_name, label_name = examples(data)
         console.say(f"Reading text from the column {text_name!r} and labels from {label_name!r}.")
@@ -218,9 +220,7 @@ def _check_replaceable(out: Path, overwrite: bool) -> None:
         ) from None
     if overwrite or not out.stat().st_size:
         return
-    try:
-        columns = set(next(read_chunks(out)).columns)
-    except InputError:
-        columns = set()
-    if not columns >= {"prediction", "confidence", "abstain"}:
-        raise InputError(f"{out} exists and does not hold predictions. --overwrite replaces it.")
+    with suppress(InputError):
+        if holds_predictions(next(read_chunks(out))):
+            return
+    raise InputError(f"{out} exists and does not hold predictions. --overwrite replaces it.")

@@ -53,6 +53,8 @@ def gather(config: Path | None, keywords: Mapping[str, Any]) -> dict[str, Any]:
         except (OSError, ValueError) as error:
             raise InputError(f"Cannot read the config file {config}: {error}") from None
         given = {key.replace("-", "_"): value for key, value in stored.items()}
+    if keywords.get("arch") or keywords.get("base"):  # either overrules the other
+        given = {key: value for key, value in given.items() if key not in ("arch", "base")}
     given |= {key: value for key, value in keywords.items() if value is not None}
     if isinstance(given.get("text"), str):
         given["text"] = [given["text"]]

@@ -3,7 +3,7 @@
 A plain dataclass, so that `--help` need not import pydantic; `config.py` validates it.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any, Literal, NamedTuple
 
 PoolingMode = Literal["first", "mean", "max", "mean_sqrt_len"]
@@ -67,11 +67,11 @@ class Settings:
     pooling: PoolingMode | None = _knob(None, RECIPE, "How tokens become one vector.")
     head_c: float | None = _knob(None, RECIPE, "Inverse L2 penalty of the frozen head.", gt=0)
     class_weights: Literal["none", "balanced"] | dict[str, float] = _knob(
-        "none", RECIPE, "none or balanced; in a config file, also a table of label = weight."
+        "none", RECIPE, "A config file may also give a table of label = weight."
     )
 
-    epochs: float | None = _knob(None, TUNING, "Passes over the training rows.", gt=0)
-    learning_rate: float | None = _knob(None, TUNING, "Peak learning rate.", gt=0)
+    epochs: float | None = _knob(None, TUNING, "Passes over the rows; by default 1 to 5.", gt=0)
+    learning_rate: float | None = _knob(None, TUNING, "Peak rate; by default, by model size.", gt=0)
     batch_size: int = _knob(32, TUNING, "Rows in one optimiser step.", ge=1)
     schedule: Schedule = _knob("linear", TUNING, "How the rate falls after the warm-up.")
     warmup: float = _knob(0.1, TUNING, "Share of the run spent warming up.", ge=0, lt=1)
@@ -86,7 +86,7 @@ class Settings:
 
     weight_decay: float = _knob(0.01, REGULARISING, "AdamW's decay of weight matrices.", ge=0)
     label_smoothing: float = _knob(0.1, REGULARISING, "Label smoothing.", ge=0, lt=1)
-    dropout: float = _knob(0.1, REGULARISING, "On embeddings and sublayer outputs.", ge=0, le=0.9)
+    dropout: float = _knob(0.05, REGULARISING, "On embeddings and sublayer outputs.", ge=0, le=0.9)
     attention_dropout: float = _knob(0.0, REGULARISING, "On attention weights.", ge=0, le=0.9)
     feed_forward_dropout: float = _knob(
         0.0, REGULARISING, "Inside the feed-forward layers.", ge=0, le=0.9
@@ -108,3 +108,9 @@ class Settings:
     checkpoint_seconds: float = _knob(60.0, MACHINE, "Seconds between checkpoints.", ge=0)
 
     plan: Plan | None = None  # only in a replay file
+
+
+def changed_in(settings: Settings, *groups: str) -> list[str]:
+    """The names of the settings in `groups` that are not at their defaults."""
+    grouped = [f for f in fields(Settings) if f.metadata.get("group") in groups]
+    return [f.name for f in grouped if getattr(settings, f.name) != f.default]
