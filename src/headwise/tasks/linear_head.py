@@ -17,11 +17,29 @@ from headwise.metrics.calibration import Floats, brier_score
 _C_PATH = (0.3, 1.0, 3.0, 10.0, 30.0, 100.0)
 _C_WITHOUT_EVIDENCE = 10.0
 _FEWEST_ROWS_TO_CHOOSE_C = 50
+# Fine-tuning goes better from a head that is less sure of itself. Calibration undoes this.
+_SOFTENING = 0.6
 
 
 def seconds_per_row(width: int, classes: int) -> float:
     """A cautious guess at the cost of `fit_linear_head`, for keeping a time limit."""
     return 1e-4 + 2e-8 * width * classes
+
+
+def _whitening(centred: Floats, targets: Rows) -> Floats:
+    """A change of basis that damps the directions in which rows of one class differ."""
+    rows, width = centred.shape
+    sums = np.zeros((targets.max() + 1, width), np.float32)
+    np.add.at(sums, targets, centred)
+    means = sums / np.maximum(np.bincount(targets), 1).astype(np.float32)[:, None]
+    residuals = centred - means[targets]
+    variances, directions = np.linalg.eigh((residuals.T @ residuals / rows).astype(np.float64))
+    # Half way, and less with few rows: whitening fully amplifies noise, and validated worse.
+    floor = (0.2 + width / rows) * variances.mean() + 1e-12
+    basis = (directions / (variances + floor) ** 0.25).astype(np.float32)
+    # Bases differ widely in how far their vectors spread; this makes `c` mean the same in all.
+    spread = float(np.sqrt((centred @ basis).var(axis=0).sum())) or 1.0
+    return np.asarray(basis / spread, np.float32)
 
 
 def fit_linear_head(
@@ -31,10 +49,9 @@ def fit_linear_head(
 
     Without `c`, a fifth of these same rows chooses it, so validation stays unused.
     """
-    # Bases differ fifty-fold in how far their vectors spread; this makes `c` mean the same in all.
     centre = features.mean(axis=0)
-    spread = float(np.sqrt(features.var(axis=0).sum())) or 1.0
-    features = (features - centre) / spread
+    basis = _whitening(features - centre, targets)
+    features = (features - centre) @ basis
     regression = LogisticRegression(warm_start=True, max_iter=200)
 
     def fit(rows: Rows, c: float) -> tuple[Floats, Floats]:
@@ -63,5 +80,5 @@ def fit_linear_head(
                 break
             c, lowest = candidate, error
     weight, bias = fit(np.arange(len(targets)), c)
-    weight /= spread
-    return weight, bias - weight @ centre
+    weight = weight @ basis.T
+    return _SOFTENING * weight, _SOFTENING * (bias - weight @ centre)
