@@ -98,6 +98,7 @@ def test_with_no_time_at_all_there_is_still_a_head(train, tickets, tmp_path, cap
 def test_little_memory_lowers_the_token_budget_or_is_refused(train, tmp_path, monkeypatch):
     with pytest.raises(InputError, match="MB more memory"):
         train(memory_limit="1MB")
+    assert not list(tmp_path.iterdir())
     monkeypatch.setattr(memory, "free_bytes", lambda: memory._KERNEL_CACHES + (2 << 20))
     train()
     plan = tomllib.loads((tmp_path / "model.run" / "replay.toml").read_text())["plan"]

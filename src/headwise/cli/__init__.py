@@ -16,6 +16,8 @@ def main() -> None:
 
     try:
         app(prog_name="headwise")
+    except SystemExit as stop:
+        sys.exit(stop.code if stop.code in (None, 0, 2) else 1)  # typer's own for Ctrl-C is 130
     except BrokenPipeError:  # `| head` has read enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(1)

@@ -5,6 +5,7 @@ import shutil
 import time
 import zipfile
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
@@ -111,6 +112,8 @@ class Journal:
     def discard(self) -> None:
         (self.folder / _FILE).unlink(missing_ok=True)  # first, so half a folder is not resumed
         shutil.rmtree(self.folder, ignore_errors=True)
+        with suppress(OSError):
+            self.folder.parent.rmdir()  # only if it is empty
 
     def _write(self) -> None:
         state = {

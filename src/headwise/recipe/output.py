@@ -23,8 +23,6 @@ from headwise.spec.settings import Settings
 def check_output(
     out: Path, inputs: list[Path], journal: Journal, resume: bool, overwrite: bool
 ) -> None:
-    if resume and overwrite:
-        raise InputError("--resume goes on with a run and --overwrite starts again; give only one.")
     for place in (out, run_folder(out)):
         if place.exists() and not place.is_dir():
             raise InputError(f"{place} is a file, and --out needs that name for a folder.")

@@ -7,7 +7,7 @@ import numpy as np
 from headwise import console
 from headwise.data.examples import Examples
 from headwise.errors import InputError
-from headwise.metrics.baselines import sample_for_tfidf, tfidf_predictions
+from headwise.metrics.baselines import majority, sample_for_tfidf, tfidf_predictions
 from headwise.metrics.classification import headline
 from headwise.runtime.folder import Card
 from headwise.runtime.splits import SplitRecord
@@ -36,9 +36,7 @@ def unseen_rows(
 def baseline_scores(card: Card, scored: Examples, train: Examples | None) -> dict[str, Any]:
     labels = scored.labels
     commonest = (
-        card.labels[int(np.argmax(card.class_rows))]
-        if card.class_rows
-        else max(sorted({*labels}), key=labels.count)
+        card.labels[int(np.argmax(card.class_rows))] if card.class_rows else majority(labels)
     )
     baselines: dict[str, Any] = {"majority": headline(labels, [commonest] * len(labels))}
     if train is not None:

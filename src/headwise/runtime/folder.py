@@ -6,6 +6,7 @@ So a folder holds one whole model at every moment, also while it is being replac
 
 import hashlib
 import json
+import re
 import shutil
 from contextlib import suppress
 from pathlib import Path
@@ -23,10 +24,11 @@ FORMAT_VERSION = 1
 MANIFEST = "headwise.json"
 WEIGHTS = "model.safetensors"
 TOKENIZER = "tokenizer.json"
+_PART = r"^classifier-[0-9a-f]{12}$"
 
 
 class Part(Spec):
-    folder: Annotated[str, Field(pattern=r"^[a-z]+-[0-9a-f]+$")]  # so it cannot lead elsewhere
+    folder: Annotated[str, Field(pattern=_PART)]  # so it cannot lead elsewhere
     spec: ModelSpec
     max_length: int
 
@@ -103,16 +105,14 @@ def publish(staged: Path, manifest: Manifest, out: Path) -> None:
         write_text(staged / MANIFEST, text)
         staged.rename(out)
         return
-    old: set[str] = set()
-    with suppress(InputError):
-        old = {part.folder for part in read_manifest(out).parts.values()}
     new = {part.folder for part in manifest.parts.values()}
     for folder in new:
         (out / folder).mkdir(exist_ok=True)
         for path in (staged / folder).iterdir():
             shutil.move(path, out / folder / path.name)  # `out` may be a mount of its own
     write_text(out / MANIFEST, text)
-    for folder in old - new:
+    # Also the parts of a run that was killed here, which no manifest lists.
+    for folder in {path.name for path in out.iterdir() if re.fullmatch(_PART, path.name)} - new:
         with suppress(OSError):  # on Windows, a server may still have them open
             for name in (WEIGHTS, TOKENIZER):
                 (out / folder / name).unlink(missing_ok=True)

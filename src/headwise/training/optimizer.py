@@ -31,7 +31,7 @@ class Optimizer:
     def step(self, rate: float, loss_scale: float = 1.0) -> bool:
         """Whether the gradient was finite, and so applied."""
         gradients = [p.grad for p in self.parameters.values() if p.grad is not None]
-        norm = float(torch.nn.utils.get_total_norm(gradients, foreach=True)) / loss_scale
+        norm = float(torch.nn.utils.get_total_norm(gradients)) / loss_scale
         if not math.isfinite(norm):
             return False
         factor = min(1.0, self._clip / (norm + 1e-6)) / loss_scale
