@@ -1,5 +1,6 @@
 import json
 import shutil
+from pathlib import Path
 
 import pandas as pd
 import pyarrow as pa
@@ -9,6 +10,7 @@ from helpers import json_lines, make_rows, write_csv
 import headwise
 from headwise import InputError
 
+STORED = Path(__file__).parent / "stored"
 TEXTS = ["my parcel box is late", "", "=invoice charge", "password login " * 400]
 
 
@@ -148,3 +150,11 @@ def test_a_later_format_asks_for_an_upgrade(tmp_path):
     (tmp_path / "headwise.json").write_text(json.dumps({"format_version": 99}))
     with pytest.raises(InputError, match="Upgrade headwise"):
         headwise.load(tmp_path)
+
+
+@pytest.mark.parametrize("stored", sorted(STORED.glob("format-*")), ids=lambda path: path.name)
+def test_a_folder_of_each_format_still_opens_whole(stored):
+    model = headwise.load(stored / "model", device="cpu")
+    for line in json_lines(stored / "predictions.jsonl"):
+        assert model.predict([line["text"]])[0]["scores"] == pytest.approx(line["scores"], abs=1e-4)
+    assert model.evaluate(make_rows(600))["seen_rows"] == 555
