@@ -30,7 +30,8 @@ class Chosen:
 
 
 def _cost(base: Base) -> float:
-    return base.spec.encoder.layers * base.spec.encoder.width**2
+    """For sharing out time. The constant is what loading and a step cost in any model."""
+    return base.spec.encoder.layers * base.spec.encoder.width**2 + 1_000_000
 
 
 def _encode_training_side(context: Context, base: Base) -> Encoded:
