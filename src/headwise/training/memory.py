@@ -11,7 +11,7 @@ from headwise.runtime.machine import free_bytes, resident_bytes
 from headwise.spec.config import size_in_bytes
 from headwise.spec.settings import Settings
 
-_KERNEL_CACHES = 200 << 20
+_KERNEL_CACHES = 300 << 20
 _FRAGMENTATION = 1.5
 
 
