@@ -15,7 +15,7 @@ demo: install
 	$(BIN)/headwise predict build/demo --input "My parcel is a week late" --input "I can't log in"
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .

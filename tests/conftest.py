@@ -9,6 +9,10 @@ from hypothesis import settings
 
 import headwise
 
+if "PYTEST_XDIST_WORKER" in os.environ:  # workers, and the commands they start, share the cores
+    os.environ["OMP_NUM_THREADS"] = "1"
+    torch.set_num_threads(1)
+
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -56,5 +60,7 @@ def train(base, tickets, tmp_path):
 @pytest.fixture(scope="session")
 def model_folder(base, tickets, tmp_path_factory):
     folder = tmp_path_factory.mktemp("trained") / "model"
-    headwise.train(tickets, folder, base=base, epochs=2, learning_rate=2e-3, device="cpu")
+    headwise.train(
+        tickets, folder, base=base, epochs=2, learning_rate=2e-3, device="cpu", unfamiliar_share=0
+    )
     return folder

@@ -8,6 +8,10 @@ import sys
 import torch
 from safetensors.torch import load_file
 
+from headwise.recipe.dataset import divide
+from headwise.recipe.reading import read_files
+from headwise.spec.settings import Settings
+
 TOPICS = {
     "billing": ["invoice", "charge", "refund", "price"],
     "delivery": ["parcel", "courier", "late", "box"],
@@ -18,6 +22,8 @@ VOCABULARY = [
     *("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "[", "]", "sep"),
     *(word for words in TOPICS.values() for word in words),
     *FILLER,
+    *"我在北京上海吃饭张三了",
+    *("anna", "maria", "paris", "new", "york", "##s", ".", ","),
     *(f"unused{n}" for n in range(20)),
 ]
 
@@ -41,6 +47,12 @@ def write_csv(path, rows, header=("text", "label")):
     return path
 
 
+def prepare(data, validation=None, test=None, **settings):
+    """The rows as `train` reads and divides them."""
+    files = read_files((data, validation, test), Settings(**settings), None)
+    return divide(files, Settings(**settings))
+
+
 def json_lines(path):
     with path.open(encoding="utf-8") as file:
         return [json.loads(line) for line in file]
@@ -56,13 +68,14 @@ def same_weights(first, second):
     return a.keys() == b.keys() and all(torch.equal(a[name], b[name]) for name in a)
 
 
-def command(*args, prelude=None, env=None):
+def command(*args, prelude=None, env=None, stdin=None):
     """Run `headwise` in a new process, after the Python code `prelude` if given."""
     start = ["-m", "headwise"]
     if prelude:
         start = ["-c", f"{prelude}\nfrom headwise.cli import main\nmain()"]
     return subprocess.run(
         [sys.executable, *start, *map(str, args)],
+        input=stdin,
         capture_output=True,
         encoding="utf-8",
         errors="replace",

@@ -4,7 +4,7 @@ from dataclasses import fields
 from pathlib import Path
 
 import pytest
-from helpers import command, json_lines, make_rows, write_csv
+from helpers import command, json_lines, make_rows, same_weights, write_csv
 
 from headwise.report.terminal import prediction_line
 from headwise.spec.settings import Settings
@@ -40,7 +40,7 @@ def test_the_score_is_shown_with_what_is_needed_to_judge_it(base, tmp_path):
     parts = ("describes the recipe", "95% interval", "macro-F1", "TF-IDF", "commonest class")
     for part in (*parts, "Weakest classes", "Commonest confusions"):
         assert part in result.stdout
-    assert "text from the column 'text'" in result.stderr
+    assert "text from 'text', and 3 classes from 'label'. The task is classify" in result.stderr
 
 
 @pytest.mark.parametrize(
@@ -81,3 +81,32 @@ def test_the_example_in_the_blocks_page_runs():
     scope = {}
     exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], scope)
     assert scope["pooled"].shape == (2, 64)
+
+
+def test_standard_input_and_a_workbook_go_through_the_commands(model_folder, tmp_path):
+    out = tmp_path / "out.xlsx"
+    lines = "my parcel box is late\n\n=invoice charge please\n"
+    assert command("predict", model_folder, "-", "--out", out, stdin=lines).returncode == 0
+    again = command("predict", model_folder, out, "--sheet", 1).stdout.splitlines()
+    assert [line.split("\t")[0] for line in again[::2]] == ["delivery", "billing"]
+    assert "abstains" in again[1] and again[2].endswith("\t=invoice charge please")
+
+
+def test_a_folder_of_classes_and_a_messy_file_train_as_the_clean_file(train, tmp_path):
+    rows = sorted(make_rows(60), key=lambda row: row[1])
+    for n, (text, label) in enumerate(rows):
+        (tmp_path / "texts" / label).mkdir(parents=True, exist_ok=True)
+        (tmp_path / "texts" / label / f"{n:02}.txt").write_text(text)
+    cells = [
+        f"{n + 1};{label.upper() if n == 7 else label} ;{text}"
+        for n, (text, label) in enumerate(rows)
+    ]
+    (tmp_path / "messy.csv").write_text("\r\n".join(["Tickets;;", "", *cells, ";;"]), "utf-16")
+    expected = train(rows, "clean", effort="quick").report["metrics"]
+    for name in ("texts", "messy.csv"):
+        model = train(tmp_path / name, f"from-{name}", effort="quick")
+        assert (model.labels, model.report["metrics"]) == (
+            ["account", "billing", "delivery"],
+            expected,
+        )
+        assert same_weights(tmp_path / "clean", tmp_path / f"from-{name}")

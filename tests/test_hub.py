@@ -12,9 +12,11 @@ from torch.testing import assert_close
 
 import headwise
 from headwise import InputError, nn
+from headwise.data.texts import pair
+from headwise.data.tokenizing import Framing
 from headwise.hub import open_checkpoint
-from headwise.models.runner import TorchRunner, pack
-from headwise.runtime.predictor import run_all
+from headwise.models.runner import TorchRunner
+from headwise.runtime.running import run_all
 
 SIZES = {
     "hidden_size": 32,
@@ -104,7 +106,7 @@ def test_real_checkpoints_match_transformers(name, dtype, texts, tolerance):
     theirs = transformers.AutoModel.from_pretrained(name).to(dtype)
     with torch.inference_mode():
         expected = theirs(batch["input_ids"], batch["attention_mask"]).last_hidden_state[mask]
-        packed = ours.token_vectors(*pack(tokens, torch.device("cpu")))[: len(expected)]
+        packed = ours.token_vectors(torch.from_numpy(tokens.ids), nn.Packed(tokens.lengths))
         padded = ours.token_vectors(batch["input_ids"], mask)[mask]
     assert_close(packed, expected, atol=tolerance, rtol=0)
     assert_close(padded, expected, atol=tolerance, rtol=0)
@@ -115,8 +117,8 @@ def test_real_checkpoints_match_transformers(name, dtype, texts, tolerance):
 def test_a_row_is_the_same_alone_and_beside_long_ones(name):
     checkpoint = open_checkpoint(name)
     runner = TorchRunner(checkpoint.model())
-    tokens = checkpoint.tokenizer().encode(["Where is it?", "word " * 253, "word " * 900])
-    assert tokens.lengths[2] == 512 and tokens.cut.tolist() == [False, False, True]
+    tokens = checkpoint.tokenizer().encode(["Where is it?", "word " * 253, "word" + " word" * 509])
+    assert tokens.lengths[2:].tolist() == [512]
     alone = np.concatenate([runner(tokens.take(np.array([row]))) for row in range(3)])
     assert runner(tokens) == pytest.approx(alone, abs=1e-4)
 
@@ -127,7 +129,7 @@ def test_pooling_matches_sentence_transformers(name):
     from sentence_transformers import SentenceTransformer
 
     checkpoint, theirs = open_checkpoint(name), SentenceTransformer(name, device="cpu")
-    tokens = checkpoint.tokenizer(theirs.max_seq_length).encode(TEXTS)
+    tokens = checkpoint.tokenizer(Framing(theirs.max_seq_length, truncate=True)).encode(TEXTS)
     vectors = run_all(TorchRunner(checkpoint.model()), tokens)
     assert vectors == pytest.approx(theirs.encode(TEXTS), abs=1e-4)
 
@@ -138,6 +140,66 @@ def test_a_hub_classifier_predicts_as_the_pipeline_does():
     for ours, theirs in zip(headwise.load(SST2).predict(TEXTS), expected, strict=True):
         assert ours["prediction"] == theirs["label"]
         assert ours["confidence"] == pytest.approx(theirs["score"], abs=1e-4)
+
+
+@pytest.mark.parametrize("family", SMALL)
+def test_heads_for_tokens_match_on_small_random_models(family, tmp_path):
+    config = transformers.AutoConfig.for_model(family, vocab_size=50, num_labels=3, **SMALL[family])
+    theirs = transformers.AutoModelForTokenClassification.from_config(config).eval()
+    theirs.save_pretrained(tmp_path)
+    ids = torch.arange(4, 24).view(2, 10)
+    assert_close(open_checkpoint(tmp_path).model()(ids), theirs(ids).logits, atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("problem", "outputs", "task"),
+    [("multi_label_classification", 3, "multilabel"), ("regression", 1, "regress")],
+)
+def test_a_checkpoints_problem_type_is_its_task(base, copy, problem, outputs, task):
+    theirs = transformers.AutoModelForSequenceClassification.from_pretrained(
+        base, problem_type=problem, num_labels=outputs
+    )
+    theirs.save_pretrained(copy)
+    model, rows = headwise.load(copy), [("my parcel", "is late today")]
+    tokens = transformers.AutoTokenizer.from_pretrained(copy)(rows, return_tensors="pt")
+    logits, (result,) = theirs(**tokens).logits[0].detach(), model.predict(rows)
+    assert model.card.task == task
+    if task == "regress":
+        assert result["prediction"] == pytest.approx(logits.item(), abs=1e-5)
+    else:
+        assert [*map(result["scores"].get, model.labels)] == pytest.approx(
+            logits.sigmoid(), abs=1e-5
+        )
+
+
+@pytest.mark.hub
+@pytest.mark.parametrize("name", [*REAL, MULTILINGUAL])
+def test_a_pair_is_laid_out_as_transformers_does(name):
+    ours = open_checkpoint(name).tokenizer().encode([pair(*TEXTS[:2])])
+    assert (
+        ours.ids.tolist() == transformers.AutoTokenizer.from_pretrained(name)(*TEXTS[:2]).input_ids
+    )
+
+
+@pytest.mark.hub
+def test_a_hub_tagger_finds_what_the_pipeline_does_also_at_token_5000():
+    name, text = "dslim/bert-base-NER", "🙂 Angela Merkel met the Siemens board in New York."
+    theirs = transformers.pipeline("ner", name, aggregation_strategy="first", device="cpu")(text)
+    filler = f"{LONG} " * 36
+    near, far = headwise.load(name).predict([text, filler + text])
+    expected = [(span["start"], span["end"], span["entity_group"]) for span in theirs]
+    assert [(s["start"], s["end"], s["label"]) for s in near["prediction"]] == expected
+    assert [
+        (s["start"] - len(filler), s["end"] - len(filler), s["label"]) for s in far["prediction"]
+    ] == expected
+    assert len(expected) == 3
+
+
+@pytest.mark.hub
+def test_a_taggers_tokens_do_not_straddle_chinese_characters():
+    tokenizer = open_checkpoint(MULTILINGUAL).tokenizer(Framing(64, False, False, True, True))
+    tokens = tokenizer.encode(["我们在北京大学见了Anna。"])
+    assert len({*tokens.anchors.tolist()} - {-1}) == 11
 
 
 @pytest.mark.hub

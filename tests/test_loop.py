@@ -8,9 +8,13 @@ from torch.testing import assert_close
 
 from headwise import InputError
 from headwise.data.batching import RowOrder
+from headwise.data.examples import Examples
 from headwise.recipe.bases import choose_bases
+from headwise.runtime.codecs import codec_for
+from headwise.runtime.folder import Card
 from headwise.spec.settings import Revision, Settings
-from headwise.tasks.classify import Classify, Encoded
+from headwise.tasks.objectives import OneOfMany
+from headwise.tasks.supervised import Encoded, Supervised
 from headwise.training import pacing
 from headwise.training.adapters import adapted
 from headwise.training.loop import Loop, Validation
@@ -19,23 +23,30 @@ from headwise.training.schedules import rate_factor
 
 WEIGHTS = np.array([0.2, 1.0, 5.0], np.float32)
 ALL = np.arange(32)
+BUDGET = 4096
 
 
 @pytest.fixture
 def make_task(base):
-    def make(**changes):
+    def make(repeats=1, **changes):
         settings = Settings(**{"base": str(base), "dropout": 0.0} | changes)
-        texts, targets = zip(*make_rows(64, labels=(0, 1, 2)), strict=True)
-        (start,) = choose_bases(list(texts), settings)
-        model = start.classifier(3, settings)
+        texts, labels = zip(*make_rows(64, labels="abc"), strict=True)
+        texts = [" ".join([text] * repeats) for text in texts]
+        (start,) = choose_bases(texts, "classify", settings)
+        model, codec = start.with_head(3, settings), codec_for(Card(labels=[*"abc"]))
         torch.nn.init.normal_(model.head.out.weight)
-        rows = Encoded(start.tokenizer.encode(texts), np.array(targets), np.arange(1, 65))
-        return Classify(model, rows, None, WEIGHTS, 0.1), settings, rows
+        rows = Encoded.of(Examples(texts, labels, np.arange(1, 65), 64), start.tokenizer, codec)
+        objective = OneOfMany(np.ones(3, bool), WEIGHTS)
+        return (
+            Supervised(model, codec, objective, (rows, None), settings.label_smoothing),
+            settings,
+            rows,
+        )
 
     return make
 
 
-def make_loop(task, settings, steps=6, budget=4096, dtype=torch.float32):
+def make_loop(task, settings, steps=6, budget=BUDGET, dtype=torch.float32):
     return Loop(task, settings, 1e-3, dtype, Pacer([Revision(0, steps, budget)]))
 
 
@@ -54,13 +65,31 @@ def test_accumulation_is_exact_with_unequal_lengths_and_class_weights(make_task)
     assert_close(gradients(*make_task()[:2], budget=50), whole)
 
 
+def test_a_document_past_the_budget_runs_window_by_window_to_the_same_gradient(make_task):
+    whole = gradients(*make_task(repeats=9, max_length=24)[:2], budget=10**6)
+    task, settings, _ = make_task(repeats=9, max_length=24)
+    sizes = []
+    task.model.embeddings.register_forward_pre_hook(lambda _, args: sizes.append(len(args[0])))
+    assert_close(gradients(task, settings, budget=48), whole)
+    assert max(sizes) <= 48 < task.lengths.max()
+
+
+def test_training_and_prediction_pool_windows_alike(make_task):
+    task, _, rows = make_task(repeats=9, max_length=24, label_smoothing=0)
+    logits, targets = torch.from_numpy(task.logits(rows.tokens)[ALL]), rows.targets[ALL]
+    each = torch.nn.functional.cross_entropy(logits, torch.from_numpy(targets), reduction="none")
+    assert task.loss_sum(ALL, BUDGET).item() == pytest.approx(each.numpy() @ WEIGHTS[targets], 1e-4)
+
+
 def test_class_weights_weigh_rows(make_task):
     task, _, rows = make_task(label_smoothing=0)
     each = np.array(
-        [task.loss_sum(np.array([n])).item() / task.loss_count(np.array([n])) for n in ALL]
+        [task.loss_sum(np.array([n]), BUDGET).item() / task.loss_count(np.array([n])) for n in ALL]
     )
     expected = np.average(each, weights=WEIGHTS[rows.targets[ALL]])
-    assert task.loss_sum(ALL).item() / task.loss_count(ALL) == pytest.approx(expected, rel=1e-5)
+    assert task.loss_sum(ALL, BUDGET).item() / task.loss_count(ALL) == pytest.approx(
+        expected, rel=1e-5
+    )
 
 
 def test_gradient_checkpointing_changes_no_gradient(make_task):
@@ -73,9 +102,9 @@ def test_gradient_checkpointing_changes_no_gradient(make_task):
 @pytest.mark.parametrize("name", ["dropout", "attention_dropout", "feed_forward_dropout"])
 def test_each_dropout_acts_only_in_training(make_task, name):
     plain, task = make_task()[0], make_task(**{name: 0.5})[0]
-    assert task.loss_sum(ALL) == plain.loss_sum(ALL)
+    assert task.loss_sum(ALL, BUDGET) == plain.loss_sum(ALL, BUDGET)
     task.model.train()
-    assert task.loss_sum(ALL) != plain.loss_sum(ALL)
+    assert task.loss_sum(ALL, BUDGET) != plain.loss_sum(ALL, BUDGET)
 
 
 def test_a_step_is_clipped_adamw(make_task):
@@ -87,7 +116,7 @@ def test_a_step_is_clipped_adamw(make_task):
     adam, rows = torch.optim.AdamW(reference.model.parameters(), weight_decay=0), np.arange(64)
     for progress in (1 / 6, 3 / 6, 5 / 6):
         adam.zero_grad()
-        (reference.loss_sum(rows) / reference.loss_count(rows)).backward()
+        (reference.loss_sum(rows, BUDGET) / reference.loss_count(rows)).backward()
         torch.nn.utils.clip_grad_norm_(reference.model.parameters(), 0.01)
         adam.param_groups[0]["lr"] = 1e-3 * math.sqrt(0.1 / progress)
         adam.step()
@@ -116,22 +145,22 @@ def test_frozen_weights_stay_and_lora_merges(make_task, setting, changed, kept):
     before = snapshot(task.model)
     with adapted(task.model, settings, rows.tokens.ids):
         make_loop(task, settings).run()
-        unmerged = task.loss_sum(ALL)
+        unmerged = task.loss_sum(ALL, BUDGET)
     after = snapshot(task.model)
     moved = [name for name in before if not torch.equal(before[name], after[name])]
     assert after.keys() == before.keys()
     assert any(changed in name for name in moved)
     assert not any(part in name for part in kept for name in moved)
-    assert_close(task.loss_sum(ALL), unmerged)
+    assert_close(task.loss_sum(ALL, BUDGET), unmerged)
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_mixed_precision_learns_and_keeps_fp32_weights(make_task, dtype):
     task, settings, _ = make_task()
-    before, loop = task.loss_sum(ALL).item(), make_loop(task, settings, 20, dtype=dtype)
+    before, loop = task.loss_sum(ALL, BUDGET).item(), make_loop(task, settings, 20, dtype=dtype)
     loop.state.loss_scale *= 2**20 if dtype == torch.float16 else 1  # must come down by itself
     assert loop.run().skipped_steps == 0
-    assert task.loss_sum(ALL).item() < 0.8 * before
+    assert task.loss_sum(ALL, BUDGET).item() < 0.8 * before
     assert {p.dtype for p in task.model.parameters()} == {torch.float32}
 
 
@@ -139,8 +168,8 @@ def poison(loop, steps):
     """A finite loss whose gradient is NaN, at the given steps."""
     loss_sum = loop.task.loss_sum
 
-    def poisoned(rows):
-        loss = loss_sum(rows)
+    def poisoned(rows, budget):
+        loss = loss_sum(rows, budget)
         return loss + (loss * 0).sqrt() if loop.state.step in steps else loss
 
     loop.task.loss_sum = poisoned
@@ -191,10 +220,10 @@ def test_out_of_memory_halves_the_micro_batch(make_task):
     task, settings, _ = make_task()
     loss_sum, loop = task.loss_sum, make_loop(task, settings)
 
-    def scarce(rows):
+    def scarce(rows, budget):
         if task.lengths[rows].sum() > 120:
             raise torch.OutOfMemoryError
-        return loss_sum(rows)
+        return loss_sum(rows, budget)
 
     task.loss_sum = scarce
     loop.accumulate(ALL)

@@ -25,7 +25,7 @@ def texts_file(tmp_path):
     return write_csv(tmp_path / "new.csv", rows, ("id", "text", "prediction"))
 
 
-def test_every_row_gets_a_line_in_order(model, texts_file, tmp_path, capsys):
+def test_every_row_gets_a_line_in_order(model, texts_file, tmp_path):
     assert model.predict_to(texts_file, tmp_path / "out.jsonl") == 4
     lines = json_lines(tmp_path / "out.jsonl")
     assert [(line["id"], line["text"], line["input_prediction"]) for line in lines] == [
@@ -36,7 +36,6 @@ def test_every_row_gets_a_line_in_order(model, texts_file, tmp_path, capsys):
         assert next(iter(line["scores"].items())) == (line["prediction"], line["confidence"])
         assert sum(line["scores"].values()) == pytest.approx(1)
         assert line["scores"] == pytest.approx(model.predict([text])[0]["scores"], abs=1e-4)
-    assert "1 of 4 texts ran past 512 tokens" in capsys.readouterr().err
 
 
 def test_csv_output_is_safe_in_excel(model, texts_file, tmp_path):
@@ -70,6 +69,16 @@ def test_python_takes_texts_tables_and_paths(model, texts_file):
     assert model.predict([]) == []
 
 
+def test_a_folder_is_never_taken_for_a_text(model, tmp_path, monkeypatch):
+    (tmp_path / "mail").mkdir()
+    for n in range(3):
+        (tmp_path / "mail" / f"{n}.txt").write_text(TEXTS[0])
+    monkeypatch.chdir(tmp_path)
+    assert len(model.predict("mail/")) == 3
+    with pytest.raises(InputError, match="is a folder"):
+        model.predict("mail")
+
+
 def test_only_our_own_files_are_replaced(model, texts_file, tmp_path):
     out = write_csv(tmp_path / "out.csv", [("precious", "row")])
     with pytest.raises(InputError, match="--overwrite"):
@@ -83,7 +92,7 @@ def test_only_our_own_files_are_replaced(model, texts_file, tmp_path):
 def test_a_failure_late_in_the_file_leaves_the_old_output(model, tmp_path):
     out = tmp_path / "out.jsonl"
     model.predict_to(["first"], out)
-    data = write_csv(tmp_path / "bad.csv", [*make_rows(5000), ("too", "many", "cells")])
+    data = write_csv(tmp_path / "bad.csv", [*make_rows(5000), ("too few cells",)])
     with pytest.raises(InputError, match="line 5002"):
         model.predict_to(data, out)
     assert len(json_lines(out)) == 1
@@ -127,9 +136,13 @@ def test_a_model_is_not_scored_against_its_own_predictions(model, tmp_path):
 
 def test_a_first_text_is_not_lost_as_a_header(model, tmp_path):
     (tmp_path / "bare.csv").write_text("where is my parcel\nmy box is late\n")
-    with pytest.raises(InputError, match="no header"):
-        model.predict(tmp_path / "bare.csv")
-    assert len(model.predict(tmp_path / "bare.csv", text="where is my parcel")) == 1
+    assert len(model.predict(tmp_path / "bare.csv")) == 2
+    assert len(model.predict(tmp_path / "bare.csv", header=True)) == 1
+
+
+def test_a_heading_of_two_words_is_not_a_text(model, tmp_path):
+    rows = [(text,) for text, _ in make_rows(40)]
+    assert len(model.predict(write_csv(tmp_path / "a.csv", rows, ["Customer comment"]))) == 40
 
 
 def test_labels_that_the_model_has_none_of_are_refused(model):

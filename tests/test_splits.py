@@ -1,13 +1,11 @@
 import numpy as np
 import pytest
-from helpers import make_rows
+from helpers import make_rows, prepare
 from hypothesis import given
 from hypothesis import strategies as st
 
 from headwise import InputError
 from headwise.data.splitting import folds, hold_out, holdout_size
-from headwise.recipe.dataset import prepare
-from headwise.spec.settings import Settings
 
 ROWS = st.lists(st.tuples(st.integers(0, 60), st.integers(0, 5)), min_size=2, max_size=200)
 
@@ -48,14 +46,14 @@ def test_a_larger_file_gives_up_a_smaller_share():
 
 def test_the_split_does_not_depend_on_row_order():
     rows = make_rows(600)
-    first, second = (prepare(data, None, None, Settings()) for data in (rows, sorted(rows)))
+    first, second = (prepare(data) for data in (rows, sorted(rows)))
     assert sorted(first.test.texts) == sorted(second.test.texts)
     assert len(first.test) + len(first.validation) <= 0.15 * 600
 
 
 def test_texts_equal_but_for_case_and_spacing_stay_on_one_side():
     rows = make_rows(500)
-    dataset = prepare(rows + [(f" {t.upper()}  ", y) for t, y in rows], None, None, Settings())
+    dataset = prepare(rows + [(f" {t.upper()}  ", y) for t, y in rows])
     sides = [
         {t.strip().lower() for t in s.texts}
         for s in (dataset.train, dataset.validation, dataset.test)
@@ -65,9 +63,9 @@ def test_texts_equal_but_for_case_and_spacing_stay_on_one_side():
 
 def test_given_files_lose_the_rows_that_trained_or_chose(capsys):
     rows = make_rows(100)
-    dataset = prepare(rows[:60], rows[55:80], rows[50:], Settings())
+    dataset = prepare(rows[:60], rows[55:80], rows[50:])
     assert dataset.test.texts == [text for text, _ in rows[80:]]
     assert len(dataset.validation) == 20
     assert "Left out 30 rows of --test" in capsys.readouterr().err
     with pytest.raises(InputError, match="Every text in --test"):
-        prepare(rows, None, rows[:9], Settings())
+        prepare(rows, None, rows[:9])

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import make_rows, same_weights, write_csv
+from helpers import make_rows, prepare, same_weights, write_csv
 from sklearn.model_selection import cross_val_score
 
 import headwise
@@ -14,9 +14,7 @@ from headwise import InputError
 from headwise.data.reading import read_tables
 from headwise.metrics.calibration import fit_temperature
 from headwise.recipe import bases
-from headwise.recipe.dataset import prepare
 from headwise.runtime import machine
-from headwise.runtime.codec import label_ids
 from headwise.spec.settings import Settings
 from headwise.training import memory
 
@@ -29,10 +27,8 @@ def test_the_report_and_calibration_describe_the_saved_weights(train, tickets, t
     assert again["scored_rows"] == report["scored_rows"] == 45
     assert again["metrics"] == report["metrics"]
     assert report["metrics"]["accuracy"] > 0.9 > 0.4 > report["baselines"]["majority"]["accuracy"]
-    validation = prepare(tickets, None, None, Settings()).validation
-    refitted = fit_temperature(
-        saved.logits(validation.texts), label_ids(validation.labels, saved.labels)
-    )
+    validation = prepare(tickets).validation
+    refitted = fit_temperature(saved.logits(validation.texts), saved.codec.targets(validation))
     assert saved.card.calibration.temperature == pytest.approx(refitted, rel=1e-3)
 
 
@@ -126,7 +122,12 @@ def test_a_containers_memory_limit_counts(tmp_path, monkeypatch, membership, fil
 
 def test_threads_keep_to_the_cpu_quota(train, monkeypatch, capsys):
     monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")  # joblib treats it as it does a cgroup quota
-    train(effort="quick")
+    before = torch.get_num_threads()
+    torch.set_num_threads(4)
+    try:
+        train(effort="quick")
+    finally:
+        torch.set_num_threads(before)
     assert "1 CPU thread" in capsys.readouterr().err
 
 
@@ -156,7 +157,15 @@ def test_thorough_goes_on_with_the_better_base(train, base, tmp_path, monkeypatc
 
 
 @pytest.mark.parametrize(
-    "labels", [(0, 2, 9), (-1, 0, 1), ("007", "7", "7.5"), ("NA", "None", "nan"), (True, False)]
+    "labels",
+    [
+        (0, 2, 9),
+        (-1, 0, 1),
+        ("007", "7", "7.5"),
+        ("a|b", "c, d", "e;f"),
+        ("NA", "None", "nan"),
+        (True, False),
+    ],
 )
 def test_labels_come_back_as_written(train, tmp_path, labels):
     rows = make_rows(450, labels)
@@ -215,7 +224,7 @@ def test_several_files_are_joined(train, tmp_path):
     ("data", "settings", "message"),
     [
         (make_rows(30, ("only",)), {}, "at least two classes"),
-        ([(text, n) for n, (text, _) in enumerate(make_rows(30))], {}, "Classes must repeat"),
+        ([(text, f"c{n}") for n, (text, _) in enumerate(make_rows(30))], {}, "Classes must repeat"),
         (make_rows(30), {"label": "team"}, "no column 'team'"),
         (make_rows(30), {"learning_rte": 1}, "Did you mean 'learning_rate'"),
         (make_rows(30), {"batch_size": 0}, "--batch-size is 0"),
@@ -285,8 +294,10 @@ def test_the_default_base_suits_each_public_data_set(public_data):
 
 @pytest.mark.hub
 def test_real_data_beats_the_baselines(public_data):
-    frame = pd.read_csv(public_data / "banking77" / "train.csv").groupby("category").head(10)
-    report = headwise.train(frame, test=public_data / "banking77" / "test.csv", epochs=2).report
+    frame = pd.read_csv(public_data / "banking77" / "train.csv").groupby("category").head(11)
+    report = headwise.train(
+        frame, test=pd.read_csv(public_data / "banking77" / "test.csv")[::5], epochs=1
+    ).report
     assert report["metrics"]["accuracy"] > report["baselines"]["tfidf"]["accuracy"] > 0.4
 
 

@@ -7,12 +7,14 @@ from headwise.errors import InputError
 
 if TYPE_CHECKING:
     from headwise import nn
-    from headwise.api import load, train
+    from headwise.api import audit, compare, load, train
     from headwise.estimator import TextClassifier
 
-__all__ = ["InputError", "TextClassifier", "load", "nn", "train"]
+__all__ = ["InputError", "TextClassifier", "audit", "compare", "load", "nn", "train"]
 
-_HOMES = {"train": "api", "load": "api", "TextClassifier": "estimator"}
+_HOMES = dict.fromkeys(("audit", "compare", "load", "train"), "api") | {
+    "TextClassifier": "estimator"
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -28,7 +28,7 @@ def train(
     quiet: bool = False,
     **settings: Any,
 ) -> "Predictor":
-    """Train a classifier, save it in the folder `out` if given, and return it.
+    """Train a model, save it in the folder `out` if given, and return it.
 
     `data`, `validation` and `test` are each a path, a list of paths, a DataFrame, an Arrow table,
     a dict of columns, or a list of (text, label) pairs or of dicts. `settings` are the flags of
@@ -44,12 +44,12 @@ def train(
 
     given = gather(None if config is None else Path(config), settings)
     validated(given)  # a slip should not wait for torch
-    from headwise.recipe.job import train_classifier
+    from headwise.recipe.job import train_model
 
     with console.quietly(quiet), ExitStack() as stack:
         if out is None:
             out = Path(stack.enter_context(tempfile.TemporaryDirectory()), "model")
-        return train_classifier(
+        return train_model(
             (data, validation, test),
             Path(out).expanduser(),
             given,
@@ -64,3 +64,47 @@ def load(model: PathLike, *, device: str = "auto", threads: int | None = None) -
     from headwise.loading import load_predictor
 
     return load_predictor(os.fspath(model), device, threads)
+
+
+def audit(
+    data: Any,
+    *,
+    test: Any = None,
+    model: PathLike | None = None,
+    out: PathLike | None = None,
+    overwrite: bool = False,
+    quiet: bool = False,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Check labelled data, and the model in a folder or on the hub if one is named.
+
+    `settings` are the other flags of `headwise audit`. With `out`, a report is written there.
+    """
+    from headwise.spec.config import gather, validated
+
+    checked = validated(gather(None, settings))
+    from headwise.recipe.audit_job import audit_files
+
+    name = None if model is None else os.fspath(model)
+    with console.quietly(quiet):
+        folder = None if out is None else Path(out).expanduser()
+        return audit_files(data, test, name, folder, checked, overwrite)
+
+
+def compare(
+    old: "PathLike | Predictor",
+    new: "PathLike | Predictor",
+    data: Any,
+    *,
+    max_drop: float | None = None,
+    **reading: Any,
+) -> dict[str, Any]:
+    """Score two models on the rows that neither has seen. `reading` is as for `evaluate`."""
+    from headwise.auditing.comparison import compare_models
+
+    first, second = (load(m) if isinstance(m, str | os.PathLike) else m for m in (old, new))
+    if first.card.task != second.card.task:
+        raise InputError(f"A {first.codec.kind} cannot be compared with a {second.codec.kind}.")
+    rows, columns = second.labelled(data, **reading)
+    first.check_readable(rows, columns)
+    return compare_models(first, second, rows, max_drop)

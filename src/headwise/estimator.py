@@ -9,9 +9,10 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from headwise import api
-from headwise.data.columns import text_column
+from headwise.data.columns import text_columns
 from headwise.data.table import cell_text, from_object
 from headwise.errors import InputError
+from headwise.metrics.calibration import probabilities
 
 
 class TextClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
@@ -53,7 +54,13 @@ class TextClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self._names = [cell_text(label).strip() for label in self.classes_.tolist()]
         if "" in self._names or len({*self._names}) < len(self._names):
             raise InputError("Labels must not be blank, or differ only in outer spaces.")
-        keywords = {"quiet": True, **self.get_params(), **(self.settings or {})}
+        keywords = {
+            "quiet": True,
+            "task": "classify",
+            "no_report": True,
+            **self.get_params(),
+            **(self.settings or {}),
+        }
         del keywords["settings"]
         data = {"text": _texts(X), "label": [self._names[target] for target in targets]}
         self.model_ = api.train(data, **keywords)
@@ -61,11 +68,12 @@ class TextClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
         check_is_fitted(self)
-        known = self.model_.codec.probabilities(self.model_.logits(_texts(X)))
+        card = self.model_.card
+        known = probabilities(self.model_.logits(_texts(X)), card.calibration.temperature)
         # A class whose texts were all blank is in `classes_`, but not in the model.
-        probabilities = np.zeros((len(known), len(self.classes_)))
-        probabilities[:, [self._names.index(name) for name in self.model_.card.labels]] = known
-        return probabilities
+        every = np.zeros((len(known), len(self.classes_)))
+        every[:, [self._names.index(name) for name in card.labels]] = known
+        return every
 
     def predict(self, X: Any) -> NDArray[Any]:
         best = self.predict_proba(X).argmax(axis=1)
@@ -75,4 +83,4 @@ class TextClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
 def _texts(X: Any) -> list[str]:
     table = from_object(X)
-    return table.texts(text_column(table, list(table.columns) if len(table.columns) == 1 else None))
+    return table.texts(text_columns(table, None, count=1)[0])

@@ -8,8 +8,8 @@ from typing import Annotated, Any
 import typer
 
 from headwise import api, console
-from headwise.cli import options
-from headwise.errors import InputError
+from headwise.cli import checking, options
+from headwise.errors import InputError, listing
 
 app = typer.Typer(
     add_completion=False,
@@ -17,7 +17,6 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-_FILES = "CSV, TSV, JSON Lines or Parquet, gzipped or not."
 
 
 def _show_version(asked: bool) -> None:
@@ -40,7 +39,9 @@ def headwise(
 @app.command(epilog="Example: headwise train tickets.csv --out model")
 @options.with_settings
 def train(
-    data: Annotated[list[Path], typer.Argument(metavar="DATA", help=f"Labelled files: {_FILES}")],
+    data: Annotated[
+        list[Path], typer.Argument(metavar="DATA", help=f"Labelled files: {options.FILES}")
+    ],
     out: Annotated[Path, typer.Option(help="Folder for the model.")],
     validation: Annotated[Path | None, typer.Option(help="Rows that choose the model.")] = None,
     test: Annotated[Path | None, typer.Option(help="Rows that give the score.")] = None,
@@ -53,7 +54,7 @@ def train(
     quiet: options.Quiet = False,
     **settings: Any,
 ) -> None:
-    """Train a classifier on a labelled file."""
+    """Train a classifier, regressor or tagger on a labelled file."""
     try:
         model = api.train(
             data,
@@ -69,73 +70,98 @@ def train(
     except KeyboardInterrupt:
         print("Stopped. The same command with --resume goes on from here.", file=sys.stderr)
         raise typer.Exit(1) from None
-    from headwise.report.terminal import training_lines
+    from headwise.report.findings import finding_lines, promise_line
+    from headwise.report.terminal import saved_line, score_lines
 
     report = model.report or {}
-    print(json.dumps(report) if as_json else "\n".join(training_lines(report, out)))
+    if as_json:
+        print(json.dumps(report))
+        return
+    print(*score_lines(report), sep="\n")
+    if report.get("promise", {}).get("threshold") is not None:
+        print("\n" + promise_line(report["promise"]))
+    if "findings" in report:
+        print("", *finding_lines(report, with_info=False), sep="\n")
+    print("\n" + saved_line(report, out))
 
 
 @app.command(epilog="Example: headwise predict model new.csv --out predictions.csv")
 def predict(
     model: options.Model,
     data: Annotated[
-        Path | None, typer.Argument(metavar="DATA", help=f"A file of texts: {_FILES}")
+        Path | None, typer.Argument(metavar="DATA", help=f"A file of texts: {options.FILES}")
     ] = None,
     inputs: Annotated[
-        list[str] | None, typer.Option("--input", help="A text, in place of a file. May repeat.")
+        list[str] | None,
+        typer.Option(
+            "--input",
+            help="A text, in place of a file. May repeat; a model of pairs takes them two by two.",
+        ),
     ] = None,
     out: Annotated[Path | None, typer.Option(help="File for the rows and predictions.")] = None,
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace --out even if it holds something else.")
     ] = False,
     text: options.Text = None,
+    sheet: options.Sheet = None,
     encoding: options.Encoding = None,
+    header: options.Header = None,
     device: options.Device = "auto",
     threads: options.Threads = None,
     as_json: options.Json = False,
     quiet: options.Quiet = False,
 ) -> None:
-    """Predict the class of each text."""
+    """Predict the class, labels, number or entities of each text."""
     from headwise.report.terminal import prediction_line
 
     if (data is None) == (not inputs):
         raise InputError("Give either a file of texts or --input TEXT.")
-    if data and not data.suffix and not data.exists():
+    if data and not data.suffix and str(data) != "-" and not data.exists():
         raise InputError(f"There is no file {data}. To predict a text, put --input before it.")
-    source, text = (data, text) if data else (inputs, ["text"])
+    reading: dict[str, Any] = {"sheet": sheet, "encoding": encoding, "header": header}
     # A bar would tear through predictions that are printed on the same terminal.
     with console.quietly(quiet or (out is None and sys.stdout.isatty())):
         predictor = api.load(model, device=device, threads=threads)
+        own = predictor.card.columns
+        source = data or _as_columns(inputs or [], text := text or (own.text if own else ["text"]))
         if out is not None:
-            rows = predictor.predict_to(
-                source, out, text=text, encoding=encoding, overwrite=overwrite
-            )
+            rows = predictor.predict_to(source, out, text=text, overwrite=overwrite, **reading)
             console.say(f"Wrote {console.plural(rows, 'row')} to {out}.")
             if as_json:
                 print(json.dumps({"rows": rows, "out": str(out)}))
         elif as_json:
-            predictions = predictor.predict(source, text=text, encoding=encoding)
+            predictions = predictor.predict(source, text=text, **reading)
             print(json.dumps({"rows": len(predictions), "predictions": predictions}))
         else:
-            for table, results in predictor.stream(source, text, encoding):
-                text = text or [predictor.text_column(table, None)]
-                for line in map(prediction_line, table.texts(text[0]), results):
+            for chunk in predictor.stream(source, text=text, **reading):
+                for line in map(prediction_line, chunk.texts, chunk.results):
                     print(line)
+
+
+def _as_columns(inputs: list[str], names: list[str]) -> dict[str, list[str]]:
+    if len(inputs) % len(names):
+        raise InputError(
+            f"This model reads {len(names)} texts at a time ({listing(names)}); "
+            "give --input for each."
+        )
+    return {name: inputs[n :: len(names)] for n, name in enumerate(names)}
 
 
 @app.command(epilog="Example: headwise evaluate model later.csv")
 def evaluate(
     model: options.Model,
-    data: Annotated[Path, typer.Argument(metavar="DATA", help=f"A labelled file: {_FILES}")],
+    data: options.LabelledData,
     train: Annotated[
-        Path | None, typer.Option(help="The training file, to add the TF-IDF baseline.")
+        Path | None, typer.Option(help="The training file, for the baseline to learn from.")
     ] = None,
     include_seen: Annotated[
         bool, typer.Option("--include-seen", help="Also count rows that trained the model.")
     ] = False,
     text: options.Text = None,
     label: options.Label = None,
+    sheet: options.Sheet = None,
     encoding: options.Encoding = None,
+    header: options.Header = None,
     device: options.Device = "auto",
     threads: options.Threads = None,
     as_json: options.Json = False,
@@ -146,6 +172,21 @@ def evaluate(
 
     with console.quietly(quiet):
         report = api.load(model, device=device, threads=threads).evaluate(
-            data, text=text, label=label, encoding=encoding, train=train, include_seen=include_seen
+            data,
+            text=text,
+            label=label,
+            train=train,
+            include_seen=include_seen,
+            sheet=sheet,
+            encoding=encoding,
+            header=header,
         )
     print(json.dumps(report) if as_json else "\n".join(score_lines(report)))
+
+
+app.command(epilog="Example: headwise audit tickets.csv --test later.csv --out audit")(
+    checking.audit
+)
+app.command(epilog="Example: headwise compare model model2 later.csv --max-drop 1")(
+    checking.compare
+)

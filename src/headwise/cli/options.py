@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import fields
+from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 import typer
@@ -10,6 +11,7 @@ import typer
 from headwise.spec.settings import Settings
 
 Command = TypeVar("Command", bound=Callable[..., None])
+FILES = "CSV, XLSX, JSON, Parquet, CoNLL, text, a folder, or - for standard input."
 _SETTINGS = {field.name: field for field in fields(Settings) if field.metadata}
 
 
@@ -20,14 +22,14 @@ def _choices(kind: Any) -> list[str]:
 
 
 def _flag(name: str, grouped: bool = False) -> Any:
-    field = _SETTINGS[name]
+    field, flag = _SETTINGS[name], name.replace("_", "-")
     notes = [field.metadata["description"]]
     if choices := _choices(field.type):
         notes.append(f"One of: {', '.join(choices)}.")
     if field.default is not None and field.default is not False:
         notes.append(f"Default: {field.default}.")
     return typer.Option(
-        "--" + name.replace("_", "-"),
+        f"--{flag}/--no-{flag}" if field.type == bool | None else f"--{flag}",
         help=" ".join(notes),
         metavar="NAME" if choices else None,
         rich_help_panel=field.metadata["group"] if grouped else None,
@@ -39,8 +41,12 @@ Model = Annotated[
     str,
     typer.Argument(metavar="MODEL", help="A headwise folder, a Hugging Face folder or a hub name."),
 ]
+LabelledData = Annotated[Path, typer.Argument(metavar="DATA", help=f"A labelled file: {FILES}")]
+Task = Annotated[str | None, _flag("task")]
 Text = Annotated[list[str] | None, _flag("text")]
-Label = Annotated[str | None, _flag("label")]
+Label = Annotated[list[str] | None, _flag("label")]
+Sheet = Annotated[str | None, _flag("sheet")]
+Header = Annotated[bool | None, _flag("header")]
 Encoding = Annotated[str | None, _flag("encoding")]
 Device = Annotated[str, _flag("device")]
 Threads = Annotated[int | None, typer.Option(min=1, max=1024, help="CPU threads.")]

@@ -29,6 +29,18 @@ def by_length(
     return within_budget(longest_first, lengths, token_budget, most_rows)
 
 
+def evenly(lengths: Rows, tokens: int) -> list[Rows]:
+    """Every row, longest first, in batches that each hold about the same, and about `tokens`.
+
+    A CPU keeps a compiled kernel for each size of batch, so odd remainders would take ever more
+    memory in a long file.
+    """
+    order = np.argsort(-lengths, kind="stable")
+    before, total = np.cumsum(lengths[order]) - lengths[order], int(lengths.sum())
+    batch = before * -(-total // tokens) // total
+    return np.split(order, np.flatnonzero(np.diff(batch)) + 1)
+
+
 class RowOrder:
     """The rows of each training step: a function of the seed and the step, on any machine.
 

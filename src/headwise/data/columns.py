@@ -1,28 +1,36 @@
-"""Works out which column holds the text and which the label, or says that it cannot."""
+"""Works out which columns hold the text and which the labels, or says that it cannot."""
 
 import re
 from collections.abc import Sequence
 
+from headwise.data.examples import holds_words
+from headwise.data.labels import FLAGS, as_list
 from headwise.data.table import Table, cell_text
+from headwise.data.tasks import QUANTITY
 from headwise.errors import InputError, listing
 
 _TEXT_NAMES = {
     *("text", "sentence", "content", "review", "comment", "message", "body", "query", "tweet"),
-    *("utterance", "document", "文本", "内容", "评论", "正文", "句子"),
+    *("utterance", "document", "comment_text", "文本", "内容", "评论", "正文", "句子"),
 }
+_WORD_NAMES = {"tokens", "words"}
 _LABEL_NAMES = {
-    *("label", "labels", "category", "class", "intent", "target", "sentiment", "topic"),
-    *("标签", "类别", "分类", "意图", "情感"),
+    *("label", "labels", "category", "categories", "class", "intent", "target", "sentiment"),
+    *("topic", "topics", "tags", "ner_tags", "spans", "entities"),
+    *("标签", "类别", "分类", "意图", "情感", "实体"),
 }
-_IDENTIFIER = re.compile(r"(?i:(^|[\W_])(id|idx|index|uuid|guid)_*$)|[a-z]I[dD]$|编号|序号")
+_PAIRS = [("premise", "hypothesis"), ("text", "text_pair"), ("query", "passage")]
+_FIRST_OF_PAIR = re.compile(r"(?i)((?:text|sentence|sent|question|query|s|q|句子|文本)[_ ]?)([1a])")
+_IDENTIFIER = re.compile(
+    r"(?i:(^|[\W_])(id|idx|index|uuid|guid|no\.)_*$)|[a-z]I[dD]$|编号|序号|单号|^Unnamed: 0$|^#$"
+)
+SHEET_COLUMNS = ("suggested_label", "error_chance", "audit_remark", "data_row")
 _RESULT_NAMES = {"prediction", "confidence", "abstain"}
-_SENTENCE = re.compile(r"(\S+\s+){3}\S|[\u3040-\u9fff]{7}|[.!?。！？，]$")
 _SAMPLE_ROWS = 2000
 
 
 def _sample(table: Table, column: str) -> list[str]:
-    cells = table.columns[column][:: max(1, len(table) // _SAMPLE_ROWS)]
-    return [text for cell in cells if (text := cell_text(cell).strip())]
+    return [text for c in table.sample(column, _SAMPLE_ROWS) if (text := cell_text(c).strip())]
 
 
 def _repeats(cells: list[str]) -> bool:
@@ -32,67 +40,119 @@ def _repeats(cells: list[str]) -> bool:
 def _is_prose(cells: list[str]) -> bool:
     """Mostly several words, or a script that is written without spaces."""
     wordy = sum(
-        (" " in cell or not cell.isascii()) and sum(map(str.isalpha, cell[:200])) >= 3
+        (" " in cell or not cell.isascii())
+        and sum(map(str.isalpha, cell[:200])) >= 3
+        and as_list(cell) is None
         for cell in cells
     )
     return wordy > len(cells) / 2
 
 
-def _the_only(table: Table, role: str, *tiers: list[str]) -> str:
-    """The one column in the first tier that has any."""
+def _are_ids(cells: list[str]) -> bool:
+    """All different, and either codes with digits or whole numbers that count or are long."""
+    if len(cells) < 3 or len(set(cells)) < len(cells):
+        return False
+    if all(cell.isascii() and cell.isdigit() and len(cell) < 40 for cell in cells):
+        numbers = [int(cell) for cell in cells]
+        counts = numbers == sorted(numbers) or max(numbers) - min(numbers) < 2 * len(numbers)
+        return counts or len({*map(len, cells)}) == 1
+    code = re.compile(r"(?![+-]?[\d.,]+(e-?\d+)?$)(?=.*\d)[\w/:.#-]+( [\d:.]+)?", re.ASCII)
+    return sum(bool(code.fullmatch(cell[:200])) for cell in cells) > 0.9 * len(cells)
+
+
+def _first_tier(table: Table, role: str, count: int, *tiers: list[str]) -> list[str]:
+    """The columns in the first tier that has any, if they are as many as wanted."""
     found = next((tier for tier in tiers if tier), [])
-    if len(found) != 1:
+    if len(found) != count:
+        wanted = "column of {} holds" if count == 1 else f"{count} columns of {{}} hold"
         raise InputError(
-            f"Cannot tell which column of {table.source} holds the {role}. Its columns are "
-            f"{listing(table.columns, 30)}. Name one with --{role}."
+            f"Cannot tell which {wanted.format(table.source)} the {role}. Its columns are "
+            f"{listing(table.columns, 30)}. Name {'one' if count == 1 else 'each'} with --{role}."
         )
-    return found[0]
+    return found
 
 
 def holds_predictions(table: Table) -> bool:
     return table.columns.keys() >= _RESULT_NAMES
 
 
-def _candidates(table: Table, taken: str | None) -> list[str]:
-    names = [name for name in table.columns if name != taken and not _IDENTIFIER.search(name)]
+def _candidates(table: Table, taken: Sequence[str]) -> dict[str, list[str]]:
+    """A sample of each column that may be chosen."""
+    names = [name for name in table.columns if name not in taken and not _IDENTIFIER.search(name)]
+    names = [name for name in names if name not in SHEET_COLUMNS]
     if holds_predictions(table):  # a model must not be scored against its own answers
-        return [name for name in names if name.split(".")[0] not in {*_RESULT_NAMES, "scores"}]
-    return names
-
-
-def text_column(table: Table, named: Sequence[str] | None, label: str | None = None) -> str:
-    if named:
-        if len(named) > 1:
-            raise InputError(f"A classifier reads one text column, not {listing(named)}.")
-        return named[0]
-    names = [name for name in _candidates(table, label) if name.lower() not in _LABEL_NAMES]
+        ours = {*_RESULT_NAMES, "scores", "low", "high", "tags", "novelty", "abstain_reason"}
+        names = [name for name in names if name.split(".")[0] not in ours]
     samples = {name: _sample(table, name) for name in names}
+    usual = _TEXT_NAMES | _LABEL_NAMES
+    return {n: cells for n, cells in samples.items() if n.lower() in usual or not _are_ids(cells)}
+
+
+def _known_pair(names: Sequence[str]) -> list[str]:
+    lowered = {name.lower(): name for name in names}
+    numbered = [
+        (name, found[1] + {"1": "2", "a": "b"}[found[2]])
+        for name in lowered
+        if (found := _FIRST_OF_PAIR.fullmatch(name))
+    ]
+    pairs = [pair for pair in (*_PAIRS, *numbered) if lowered.keys() >= {*pair}]
+    return [lowered[name] for name in pairs[0]] if len(pairs) == 1 else []
+
+
+def text_columns(
+    table: Table, named: Sequence[str] | None, label: Sequence[str] = (), count: int | None = None
+) -> list[str]:
+    """`count` is how many a model reads. Otherwise it is one, or a pair with usual names: other
+    columns of prose may have been written after the label, as an agent's reply is."""
+    if named:
+        if count not in (None, len(named)):
+            raise InputError(
+                f"This model reads {count} text column{'s' * (count != 1)}, "
+                f"and --text names {len(named)}."
+            )
+        return list(named)
+    if len(table.columns) == 1 and count in (None, 1) and not label:
+        return list(table.columns)
+    samples = _candidates(table, label)
+    names = [name for name in samples if name.lower() not in _LABEL_NAMES]
+    if count in (None, 2) and (pair := _known_pair(names)):
+        return pair
     prose = [name for name in names if _is_prose(samples[name])]
-    column = _the_only(
+    if count not in (None, 1):  # only their order could tell which is which
+        return _first_tier(table, "text", count, [] if table.named else prose)
+    has_tags = any(name.lower().endswith("tags") for name in table.columns)
+    words = [name for name in names if name.lower() in _WORD_NAMES and holds_words(table, name)]
+    return _first_tier(
         table,
         "text",
+        1,
+        words if has_tags else [],
         [name for name in names if name.lower() in _TEXT_NAMES],
         [name for name in prose if not _repeats(samples[name])],
         prose,
+        words,
         names,
     )
-    if table.names_from_first_line and _SENTENCE.search(column):
-        raise InputError(
-            f"{table.source} seems to have no header: its first line holds {listing([column])}. "
-            "Add a first line that names the columns or, if that is the name, give it with --text."
-        )
-    return column
 
 
-def label_column(table: Table, named: str | None, text: str) -> str:
-    if named is not None:
-        return named
-    names = _candidates(table, text)
-    return _the_only(
+def label_columns(table: Table, named: Sequence[str] | None, text: Sequence[str]) -> list[str]:
+    if named:
+        listed = len(named) == 1 and named[0] not in table.columns
+        return [name.strip() for name in named[0].split(",")] if listed else list(named)
+    samples = _candidates(table, text)
+    usual = [name for name in samples if name.lower() in _LABEL_NAMES]
+    flags = [n for n, cells in samples.items() if all(c.lower() in FLAGS for c in cells) and cells]
+    repeating = [name for name, cells in samples.items() if _repeats(cells)]
+    # Flags beside a column of classes are more likely facts about the row than its labels.
+    if len(flags) > 1 and {*usual, *repeating} <= {*flags}:
+        return flags
+    quantities = [name for name in samples if QUANTITY.search(name)]
+    return _first_tier(
         table,
         "label",
-        [name for name in names if name.lower() == "label"],
-        [name for name in names if name.lower() in _LABEL_NAMES],
-        [name for name in names if _repeats(_sample(table, name))],
-        names,
+        1,
+        [name for name in samples if name.lower() == "label"],
+        usual,
+        list(dict.fromkeys(repeating + quantities)),
+        list(samples),
     )

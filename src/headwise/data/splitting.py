@@ -4,14 +4,29 @@ A row's side depends on its content and the seed, not on where it stands in the 
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
-from headwise.data.examples import Hashes, Rows
+from headwise.data.examples import Examples, Hashes, Rows
 
-CROSS_VALIDATE_BELOW = 400  # distinct texts
 FOLDS = 5
 _MOST_HELD_OUT = 0.15
+_FEWEST_TO_HOLD_OUT = 400  # distinct texts
+_FEWEST_LONG_TEXTS = 100
+_HANDFUL = 10
+_MOST_CROSS_VALIDATED_CHARACTERS = 500_000
+
+
+def is_tiny(rows: Examples, already_held: int = 0) -> bool:
+    """Whether to cross-validate: rows are too few to spare any, and cheap to train on six times."""
+    distinct = len(np.unique(rows.kin))
+    if already_held >= _MOST_HELD_OUT * _FEWEST_TO_HOLD_OUT / 2:
+        return False
+    if sum(map(len, rows.texts)) > _MOST_CROSS_VALIDATED_CHARACTERS:
+        return distinct < _FEWEST_LONG_TEXTS
+    few_of_each = distinct <= min(_HANDFUL * len(rows.name_counts), 5 * _FEWEST_TO_HOLD_OUT)
+    return distinct < _FEWEST_TO_HOLD_OUT or few_of_each
 
 
 def holdout_size(rows: int, parts: int, share: float | None = None) -> int:
@@ -33,8 +48,13 @@ def _groups(hashes: Hashes, classes: Rows, seed: int) -> tuple[Rows, Rows]:
     return np.argsort(order)[group_of], group_class[order]
 
 
-def hold_out(hashes: Hashes, classes: Rows, size: int, seed: int) -> tuple[Rows, Rows]:
-    """The rows that stay, and at most `size` rows held out. Every class keeps a row."""
+def hold_out(
+    hashes: Hashes, classes: Rows, size: int, seed: int, any_size: bool = False
+) -> tuple[Rows, Rows]:
+    """The rows that stay, and at most `size` rows held out. Every class keeps a row.
+
+    With `any_size`, whole groups are taken until there are that many rows or more.
+    """
     group_of, group_class = _groups(hashes, classes, seed)
     sizes = np.bincount(group_of)
     # Each class spreads its groups evenly over [0, 1), so the lowest places are a stratified draw.
@@ -48,13 +68,20 @@ def hold_out(hashes: Hashes, classes: Rows, size: int, seed: int) -> tuple[Rows,
     held = np.zeros(len(sizes), dtype=bool)
     room = size
     for group in np.argsort(place, kind="stable").tolist():
-        if room == 0:
+        if room <= 0:
             break
         # A text repeated hundreds of times would make up most of a held-out score.
-        if group not in staying and sizes[group] <= min(room, max(size // 10, 2)):
+        if group not in staying and (any_size or sizes[group] <= min(room, max(size // 10, 2))):
             held[group] = True
             room -= sizes[group]
     return np.flatnonzero(~held[group_of]), np.flatnonzero(held[group_of])
+
+
+def hold_out_latest(hashes: Hashes, times: Any, size: int) -> tuple[Rows, Rows]:
+    """The earlier rows, and about `size` later ones, less those that repeat an earlier row."""
+    boundary = np.sort(times)[-max(size, 1)]
+    late = times >= boundary if boundary > times.min() else times > boundary
+    return np.flatnonzero(~late), np.flatnonzero(late & ~np.isin(hashes, hashes[~late]))
 
 
 def folds(hashes: Hashes, classes: Rows, seed: int) -> list[tuple[Rows, Rows]]:

@@ -1,64 +1,64 @@
 """Texts to token ids."""
 
 import re
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from itertools import chain
-from typing import Any
+from array import array
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import tokenizers
-from numpy.typing import NDArray
 from tokenizers import Regex, decoders, models, normalizers, pre_tokenizers, processors, trainers
 
-from headwise.data.examples import Rows
+from headwise.data.batching import within_budget
+from headwise.data.texts import UNSPACED, Pair, units
+from headwise.data.tokens import Tokens
+from headwise.data.windows import first_tokens, pair_slices, places_in_windows, slices
 
-_TEXTS_AT_ONCE = 512  # an Encoding weighs a hundred times its ids
+# An Encoding weighs a hundred times its ids.
+_TEXTS_AT_ONCE = 512
+_CHARACTERS_AT_ONCE = 500_000
 
 
-@dataclass(frozen=True)
-class Tokens:
-    """The ids of many texts, end to end."""
+class Framing(NamedTuple):
+    """How texts are laid out for one model."""
 
-    ids: NDArray[np.int32]
-    lengths: Rows
-    cut: NDArray[np.bool_]  # whether each text was longer than the limit
-
-    def __len__(self) -> int:
-        return len(self.lengths)
-
-    @cached_property
-    def _starts(self) -> Rows:
-        return np.cumsum(self.lengths) - self.lengths
-
-    def take(self, rows: Rows) -> "Tokens":
-        lengths = self.lengths[rows]
-        shifts = self._starts[rows] - (np.cumsum(lengths) - lengths)
-        ids = self.ids[np.repeat(shifts, lengths) + np.arange(lengths.sum())]
-        return Tokens(ids, lengths, self.cut[rows])
+    max_length: int  # of a window
+    truncate: bool = False  # whether only the first window is read
+    pairs_apart: bool = False  # each text of a pair with special tokens of its own
+    for_tagging: bool = False
+    by_character: bool = False  # in scripts without spaces, so that no token straddles a span's end
 
 
 class Tokenizer:
     """A `tokenizer.json` that applies no stored padding or truncation, and for which a
     literal "[SEP]" in a text is text."""
 
-    def __init__(self, source: bytes, max_length: int) -> None:
-        self.source = source
-        self.max_length = max_length
+    def __init__(self, source: bytes, framing: Framing) -> None:
+        self.source, self.framing = source, framing
         self._backend = backend = tokenizers.Tokenizer.from_buffer(source)
         backend.no_padding()
-        backend.enable_truncation(max_length)
+        backend.no_truncation()
         backend.encode_special_tokens = True
-        specials = [t.content for t in backend.get_added_tokens_decoder().values() if t.special]
-        if specials and isinstance(backend.model, models.Unigram):
+        cuts = [rf"[{UNSPACED}]\p{{M}}*"] if framing.by_character else []
+        if isinstance(backend.model, models.Unigram):
             # A Unigram vocabulary holds "</s>" as a piece too, so cut it after its first character.
-            starts = "|".join(f"{re.escape(s[0])}(?={re.escape(s[1:])})" for s in specials)
-            steps = [backend.pre_tokenizer, pre_tokenizers.Split(Regex(starts), "isolated")]
+            specials = [t.content for t in backend.get_added_tokens_decoder().values() if t.special]
+            cuts += [f"{re.escape(s[0])}(?={re.escape(s[1:])})" for s in specials]
+        if cuts:
+            steps = [backend.pre_tokenizer, pre_tokenizers.Split(Regex("|".join(cuts)), "isolated")]
             backend.pre_tokenizer = pre_tokenizers.Sequence([s for s in steps if s is not None])
 
+        before, after = self._around_one = _special_tokens(backend.encode("a"))
+        probe = backend.encode("a", "b")
+        self._around_two = _special_tokens(probe)
+        kinds = zip(probe.sequence_ids, probe.type_ids, strict=True)
+        self._first_specials = sum(owner is None and kind == 0 for owner, kind in kinds)
+        if framing.pairs_apart:
+            self._around_two = [before, after + before, after]
+            self._first_specials = len(before + after)
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return Tokenizer, (self.source, self.max_length)  # the backend forgets our settings
+        return Tokenizer, (self.source, self.framing)  # the backend forgets our settings
 
     @property
     def vocab_size(self) -> int:
@@ -67,19 +67,86 @@ class Tokenizer:
     def knows(self, word: str) -> bool:
         return self._backend.token_to_id(word) is not None
 
+    def pieces(self, words: Sequence[str]) -> list[tuple[int, bool]]:
+        """How many tokens each word takes after a space, and whether any of them is unknown."""
+        unknown = {self._backend.token_to_id(token) for token in ("[UNK]", "<unk>")}
+        spaced = [f" {word}" for word in words]
+        encodings = self._backend.encode_batch_fast(spaced, add_special_tokens=False)
+        bare_space = self._backend.token_to_id("\u2581")
+        return [(sum(n != bare_space for n in e.ids), bool(unknown & {*e.ids})) for e in encodings]
+
+    def lengths(self, texts: Sequence[str]) -> list[int]:
+        """In tokens, before any division into windows."""
+        specials = sum(map(len, self._around_one))
+        return [specials + sum(map(len, encodings)) for _, encodings in self._encodings(texts)]
+
     def encode(self, texts: Sequence[str]) -> Tokens:
-        ids = [np.empty(0, np.int32)]
-        lengths: list[int] = []
-        cut: list[bool] = []
-        for start in range(0, len(texts), _TEXTS_AT_ONCE):
-            encodings = self._backend.encode_batch_fast(list(texts[start : start + _TEXTS_AT_ONCE]))
-            ids.append(np.fromiter(chain.from_iterable(e.ids for e in encodings), np.int32))
-            lengths += map(len, encodings)
-            cut += (len(e) == self.max_length and bool(e.overflowing) for e in encodings)
-        return Tokens(np.concatenate(ids), np.array(lengths, np.int64), np.array(cut, np.bool_))
+        framing, ids = self.framing, array("i")
+        lengths, firsts, window_counts, anchors, cut = [], [], [], [], []
+        for text, encodings in self._encodings(texts):
+            halves = [encoding.ids for encoding in encodings]
+            specials = self._around_one if len(halves) == 1 else self._around_two
+            room = framing.max_length - sum(map(len, specials))
+            windows: Sequence[tuple[slice, ...]] = (
+                pair_slices(len(halves[0]), len(halves[1]), room)
+                if len(halves) > 1
+                else [(part,) for part in slices(len(halves[0]), room)]
+            )
+            cut.append(framing.truncate and len(windows) > 1)
+            if cut[-1]:
+                windows = windows[:1] if len(halves) > 1 else [(slice(0, room),)]
+            window_counts.append(len(windows))
+            for window in windows:
+                row = list(specials[0])
+                for half, part, following in zip(halves, window, specials[1:], strict=True):
+                    row += half[part] + following
+                ids.extend(row)
+                lengths.append(len(row))
+                first = window[0].stop - window[0].start + self._first_specials
+                firsts.append(len(row) if len(halves) == 1 else first)
+            if framing.for_tagging:
+                starts = first_tokens(units(text), np.array(encodings[0].offsets, np.int64))
+                parts = [window[0] for window in windows]
+                anchors.append(places_in_windows(starts, parts, *map(len, specials)))
+        tagged = framing.for_tagging
+        return Tokens(
+            np.frombuffer(ids, np.int32),
+            np.array(lengths, np.int64),
+            np.array(firsts, np.int64),
+            np.array(window_counts, np.int64),
+            np.array([len(a) for a in anchors] if tagged else [1] * len(texts), np.int64),
+            np.concatenate([np.empty(0, np.int64), *anchors]) if tagged else None,
+            np.array(cut, np.bool_),
+        )
+
+    def _encodings(self, texts: Sequence[str]) -> Iterator[tuple[str, list[Any]]]:
+        """Each text with its encoding, or a pair with two, without special tokens."""
+        backend = self._backend
+        encode = backend.encode_batch if self.framing.for_tagging else backend.encode_batch_fast
+        sizes = np.fromiter(map(len, texts), np.int64, len(texts))
+        for rows in within_budget(
+            np.arange(len(sizes)), sizes, _CHARACTERS_AT_ONCE, _TEXTS_AT_ONCE
+        ):
+            batch = texts[rows[0] : rows[-1] + 1]
+            halves = [(t.first, t.second) if isinstance(t, Pair) else (t,) for t in batch]
+            found = iter(encode([h for parts in halves for h in parts], add_special_tokens=False))
+            for text, parts in zip(batch, halves, strict=True):
+                yield text, [next(found) for _ in parts]
 
 
-def learn_tokenizer(texts: Iterable[str], vocab_size: int, max_length: int) -> Tokenizer:
+def _special_tokens(probe: Any) -> list[list[int]]:
+    """Those that an encoding has before, between and after its texts."""
+    groups: list[list[int]] = [[] for _ in range(probe.n_sequences + 1)]
+    group = 0
+    for token, owner in zip(probe.ids, probe.sequence_ids, strict=True):
+        if owner is None:
+            groups[group].append(token)
+        else:
+            group = owner + 1
+    return groups
+
+
+def learn_tokenizer(texts: Iterable[str], vocab_size: int, framing: Framing) -> Tokenizer:
     """Byte-level BPE: no text is ever unknown, and the same texts give the same vocabulary."""
     specials = ["[PAD]", "[CLS]", "[SEP]", "[MASK]"]
     backend = tokenizers.Tokenizer(models.BPE())
@@ -101,4 +168,4 @@ def learn_tokenizer(texts: Iterable[str], vocab_size: int, max_length: int) -> T
     )
     backend.train_from_iterator(texts, trainer)
     backend.post_processor = processors.BertProcessing(("[SEP]", 2), ("[CLS]", 1))
-    return Tokenizer(backend.to_str().encode(), max_length)
+    return Tokenizer(backend.to_str().encode(), framing)

@@ -10,7 +10,7 @@ import torch
 from pydantic import ValidationError
 from torch import Tensor
 
-from headwise.data.tokenizing import Tokenizer
+from headwise.data.tokenizing import Framing, Tokenizer
 from headwise.errors import InputError, listing
 from headwise.hub.families import FAMILIES
 from headwise.hub.family import Config, Family
@@ -41,15 +41,15 @@ class Checkpoint:
     config: Config
     family: Family
     spec: ModelSpec
-    labels: list[str]  # of its classification head, if it has one
+    labels: list[str]  # of its head for texts or for tokens, if it has one
 
     def model(self) -> Encoder:
         """As published: with its classification head, or else its pooling."""
         return fill(skeleton(self.spec), self.weights(self.spec), self.name)
 
-    def tokenizer(self, max_length: int | None = None) -> Tokenizer:
-        limit = self.spec.encoder.max_length
-        tokenizer = read_tokenizer(self.folder, min(max_length or limit, limit))
+    def tokenizer(self, framing: Framing | None = None) -> Tokenizer:
+        own = Framing(self.spec.encoder.max_length, for_tagging=self.spec.pooling is None)
+        tokenizer = read_tokenizer(self.folder, framing or own)
         if tokenizer.vocab_size > self.spec.encoder.vocab_size:
             raise InputError(
                 f"{self.name}: the tokenizer has {tokenizer.vocab_size:,} tokens "
@@ -62,7 +62,7 @@ class Checkpoint:
         stored = self._stored_tensors()
         weights = {}
         for ours, _ in skeleton(spec).named_parameters():
-            theirs = self.family.their_names(ours)
+            theirs = self.family.their_names(ours, tagger=spec.pooling is None)
             if missing := [name for name in theirs if name not in stored]:
                 raise InputError(f"{self.name} lacks the tensor {listing(missing)}.")
             parts = [stored.pop(name) for name in theirs]
@@ -114,8 +114,10 @@ def open_checkpoint(name: str | Path) -> Checkpoint:
         sizes = {ours: config[theirs] for ours, theirs in family.fields.items()}
         encoder = EncoderSpec(**sizes, **family.derived(config))
         if labels:
-            head = family.head(config)
-            pooling = head.pop("pooling")
+            tagger = _is_for(config, "TokenClassification")
+            head = family.head(config) if family.tagger_has_hidden or not tagger else {}
+            pooling = head.pop("pooling", None)
+            pooling = None if tagger else pooling
             spec = ModelSpec(
                 encoder=encoder, pooling=pooling, head=HeadSpec(outputs=len(labels), **head)
             )
@@ -126,8 +128,12 @@ def open_checkpoint(name: str | Path) -> Checkpoint:
     return Checkpoint(name, folder, revision, config, family, spec, labels)
 
 
+def _is_for(config: Config, job: str) -> bool:
+    return any(name.endswith(f"For{job}") for name in config.get("architectures", []))
+
+
 def _labels(config: Config) -> list[str]:
-    if not any(a.endswith("ForSequenceClassification") for a in config.get("architectures", [])):
+    if not (_is_for(config, "SequenceClassification") or _is_for(config, "TokenClassification")):
         return []
     names = config.get("id2label", {})
     count = len(names) or config.get("num_labels", 2)

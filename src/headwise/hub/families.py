@@ -171,6 +171,7 @@ MODERNBERT = Family(
     head_modules={"head.hidden": "head.dense", "head.norm": "head.norm", "head.out": "classifier"},
     unused=r"decoder\.|head\.",
     required={"attention_bias": False, "mlp_bias": False, "norm_bias": False, "rope_scaling": None},
+    tagger_has_hidden=True,
 )
 
 FAMILIES = {

@@ -59,10 +59,12 @@ class Family:
     head_modules: Mapping[str, str]
     unused: str  # a pattern for the tensors of pretraining heads, and for stored constants
     required: Mapping[str, Any] = field(default_factory=dict)  # config values with no variant here
+    tagger_has_hidden: bool = False  # whether its head for tokens is that for texts, or linear
 
-    def their_names(self, ours: str) -> list[str]:
+    def their_names(self, ours: str, tagger: bool = False) -> list[str]:
         """The tensors, without the prefix, that make up one of our parameters."""
         module, _, kind = ours.rpartition(".")
         layer = re.search(r"\d+", module)
-        template = {**self.modules, **self.head_modules}[re.sub(r"\d+", "{n}", module)]
+        head = {**self.head_modules, **({"head.out": "classifier"} if tagger else {})}
+        template = {**self.modules, **head}[re.sub(r"\d+", "{n}", module)]
         return [f"{name}.{kind}" for name in template.format(n=layer and layer[0]).split()]

@@ -7,18 +7,18 @@ from tokenizers import processors
 from tokenizers.implementations.bert_wordpiece import BertWordPieceTokenizer
 from tokenizers.implementations.byte_level_bpe import ByteLevelBPETokenizer
 
-from headwise.data.tokenizing import Tokenizer
+from headwise.data.tokenizing import Framing, Tokenizer
 from headwise.errors import InputError
 from headwise.hub.fetch import VOCABULARY_FILES, read_json
 
 
-def read_tokenizer(folder: Path, max_length: int) -> Tokenizer:
+def read_tokenizer(folder: Path, framing: Framing) -> Tokenizer:
     if not any((folder / name).exists() for name in VOCABULARY_FILES):
         raise InputError(f"{folder} has no tokenizer: none of {', '.join(VOCABULARY_FILES)}.")
     try:
         path = folder / "tokenizer.json"
         source = path.read_bytes() if path.exists() else _from_vocabulary(folder).to_str().encode()
-        return Tokenizer(source, max_length)
+        return Tokenizer(source, framing)
     except Exception as error:  # tokenizers raises nothing more specific
         raise InputError(f"Cannot read the tokenizer in {folder}: {error}") from None
 

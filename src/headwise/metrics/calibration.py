@@ -48,3 +48,23 @@ def brier_score(logits: Floats, targets: Rows, class_weights: Floats | None = No
     errors[np.arange(len(errors)), targets] -= 1
     weights = None if class_weights is None else class_weights[targets]
     return float(np.average((errors**2).sum(axis=1), weights=weights))
+
+
+def as_two_classes(logits: Floats) -> Floats:
+    """Each yes-or-no logit as a row of two, "no" first, for the functions above."""
+    return np.stack([np.zeros_like(logits).ravel(), logits.ravel()], axis=1)
+
+
+def reliability(confidence: Floats, right: NDArray[np.bool_], bins: int = 10) -> dict[str, Any]:
+    """How often answers are right at each tenth of confidence, and the expected gap."""
+    place = np.minimum((confidence * bins).astype(int), bins - 1)
+    points = [
+        {
+            "confidence": float(confidence[at].mean()),
+            "right": float(right[at].mean()),
+            "rows": int(at.sum()),
+        }
+        for at in (place == n for n in np.unique(place))
+    ]
+    gaps = sum(p["rows"] * abs(p["confidence"] - p["right"]) for p in points)
+    return {"error": gaps / len(right), "bins": points}

@@ -86,11 +86,17 @@ class Encoder(torch.nn.Module):
             dropouts.hidden,
         )
         self.stack = nn.Stack(_blocks(body, dropouts), _norm(body) if body.pre_norm else None)
-        self.pooling = nn.Pooling(spec.pooling, spec.normalize)
+        self.pooling = nn.Pooling(spec.pooling or "mean", spec.normalize)
         self.head: torch.nn.Module = torch.nn.Identity()
         if head is not None:
             norm = _norm(body) if head.norm else None
-            self.head = nn.Head(body.width, head.outputs, head.activation, norm, head.hidden_bias)
+            self.head = nn.Head(
+                spec.feature_width, head.outputs, head.activation, norm, head.hidden_bias
+            )
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
 
     def token_vectors(
         self, ids: Tensor, layout: nn.Layout | Tensor | None = None, types: Tensor | None = None
@@ -106,9 +112,18 @@ class Encoder(torch.nn.Module):
         vectors: Tensor = self.pooling(self.token_vectors(ids, layout, types), layout)
         return vectors
 
+    def features(
+        self, ids: Tensor, layout: nn.Layout | Tensor | None = None, types: Tensor | None = None
+    ) -> Tensor:
+        """What the head reads. Texts that are read apart come in turn: first, second, first..."""
+        if self.spec.pooling is None:
+            return self.token_vectors(ids, layout, types)
+        vectors = self.text_vectors(ids, layout, types)
+        return nn.compare(vectors[::2], vectors[1::2]) if self.spec.pairs == "apart" else vectors
+
     def forward(
         self, ids: Tensor, layout: nn.Layout | Tensor | None = None, types: Tensor | None = None
     ) -> Tensor:
-        """Logits, or the text vectors of a model without a head."""
-        outputs: Tensor = self.head(self.text_vectors(ids, layout, types))
+        """Logits, or the features of a model without a head."""
+        outputs: Tensor = self.head(self.features(ids, layout, types))
         return outputs

@@ -8,7 +8,7 @@ from headwise.nn.attention import MultiHeadAttention, record_attention
 from headwise.nn.block import Block, Stack
 from headwise.nn.embedding import Embedding, Embeddings
 from headwise.nn.feed_forward import FeedForward
-from headwise.nn.heads import Head, Pooling
+from headwise.nn.heads import Head, Pooling, compare
 from headwise.nn.init import initialise
 from headwise.nn.kernels import Dropout, Linear, attention_weights, scaled_dot_product_attention
 from headwise.nn.layout import Layout, Packed, Padded
@@ -44,6 +44,7 @@ __all__ = [
     "SinusoidalPositions",
     "Stack",
     "attention_weights",
+    "compare",
     "initialise",
     "record_attention",
     "scaled_dot_product_attention",

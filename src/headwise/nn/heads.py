@@ -37,6 +37,12 @@ class Pooling(nn.Module):
         return total / (count.sqrt() if self.mode == "mean_sqrt_len" else count)
 
 
+def compare(first: Tensor, second: Tensor) -> Tensor:
+    """What a head needs to judge two texts by their vectors: `3 * width + 1` features."""
+    similarity = functional.cosine_similarity(first, second, dim=-1).unsqueeze(-1)
+    return torch.cat([similarity, (first - second).abs(), first, second], dim=-1)
+
+
 class Head(nn.Module):
     """A linear layer, after a hidden one if `activation` is given."""
 

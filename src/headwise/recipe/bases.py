@@ -1,20 +1,21 @@
-"""What training starts from: a checkpoint suited to the text, or random weights."""
+"""What training starts from: a checkpoint suited to the text, a headwise model, or nothing."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 import torch
 
 from headwise import console, nn
 from headwise.data.language import other_script_share, unknown_language_share
+from headwise.data.texts import Pair
 from headwise.data.tokenizing import Tokenizer, learn_tokenizer
 from headwise.errors import InputError
 from headwise.hub import Checkpoint, open_checkpoint
+from headwise.loading import TAGGER_WINDOW, SavedModel, framing_for
 from headwise.models.encoder import Dropouts, Encoder
 from headwise.models.weights import fill, skeleton
-from headwise.runtime.folder import is_model
+from headwise.recipe import defaults
 from headwise.spec.model import HeadSpec, ModelSpec, preset
-from headwise.spec.settings import Settings
+from headwise.spec.settings import Settings, TaskName
 from headwise.training.adapters import check_adaptable
 
 # The default first; `--effort thorough` races them all.
@@ -36,35 +37,42 @@ _UNKNOWN_LANGUAGE_SHARE = 0.1
 class Base:
     spec: ModelSpec  # without a head
     tokenizer: Tokenizer
-    checkpoint: Checkpoint | None
+    source: Checkpoint | SavedModel | None
+
+    @property
+    def revision(self) -> str | None:
+        if isinstance(self.source, SavedModel):
+            return self.source.part_folder.name
+        return self.source.revision if self.source else None
+
+    @property
+    def address(self) -> str | None:
+        """What `--base` takes, from any folder."""
+        if isinstance(self.source, Checkpoint) and self.source.revision:
+            return self.source.name
+        return str(self.source.folder.resolve()) if self.source else None
 
     @property
     def name(self) -> str | None:
         """For the model folder, which holds no path."""
-        if self.checkpoint is None:
-            return None
-        return (
-            self.checkpoint.name
-            if self.checkpoint.revision
-            else self.checkpoint.folder.resolve().name
-        )
+        folder = self.source.folder.resolve() if self.source else None
+        return folder.name if folder and self.address == str(folder) else self.address
 
-    def classifier(self, classes: int, settings: Settings) -> Encoder:
-        spec = self.spec.model_copy(update={"head": HeadSpec(outputs=classes)})
+    def with_head(self, outputs: int, settings: Settings) -> Encoder:
+        spec = self.spec.model_copy(update={"head": HeadSpec(outputs=outputs)})
         dropouts = Dropouts(
             settings.dropout, settings.attention_dropout, settings.feed_forward_dropout
         )
         torch.manual_seed(settings.seed)
-        if self.checkpoint is None:
+        if self.source is None:
             model = Encoder(spec, dropouts)
             nn.initialise(model, settings.init)
             return model.eval()
         head = {
-            "head.out.weight": torch.zeros(classes, spec.encoder.width),
-            "head.out.bias": torch.zeros(classes),
+            "head.out.weight": torch.zeros(outputs, spec.feature_width),
+            "head.out.bias": torch.zeros(outputs),
         }
-        weights = self.checkpoint.weights(self.spec) | head
-        return fill(skeleton(spec, dropouts), weights, self.checkpoint.name)
+        return fill(skeleton(spec, dropouts), self.source.weights(self.spec) | head, self.name)
 
 
 def _is_english(texts: list[str]) -> bool:
@@ -77,8 +85,7 @@ def _is_english(texts: list[str]) -> bool:
 def base_names(texts: list[str], settings: Settings) -> list[str]:
     """The checkpoints to try."""
     if settings.base is not None:
-        if settings.base in ENGLISH and other_script_share(texts) >= _OTHER_SCRIPT_SHARE:
-            console.warn(f"{settings.base} reads English only, and this text has other scripts.")
+        _warn_if_unreadable(settings.base, texts)
         return [settings.base]
     names = ENGLISH if _is_english(texts) else MULTILINGUAL
     names_to_try = list(names if settings.effort == "thorough" else names[:1])
@@ -87,25 +94,40 @@ def base_names(texts: list[str], settings: Settings) -> list[str]:
     return names_to_try
 
 
-def choose_bases(texts: list[str], settings: Settings) -> list[Base]:
+def _warn_if_unreadable(base: str | None, texts: list[str]) -> None:
+    if base in ENGLISH and other_script_share(texts) >= _OTHER_SCRIPT_SHARE:
+        console.warn(f"{base} reads English only, and this text has other scripts.")
+
+
+def choose_bases(
+    texts: list[str], task: TaskName, settings: Settings, saved: SavedModel | None = None
+) -> list[Base]:
+    """`saved` is `--base`, where that is a headwise model."""
+    if settings.pairs and not isinstance(texts[0], Pair):
+        raise InputError("--pairs needs two texts in each row; name their columns with --text.")
+
+    def spec_from(start: ModelSpec, normalize: bool) -> ModelSpec:
+        check_adaptable(start.encoder.layers, settings)
+        pairs = defaults.pair_mode(settings, task) if isinstance(texts[0], Pair) else "joint"
+        pooling = None if task == "tag" else settings.pooling or start.pooling or "mean"
+        return ModelSpec(encoder=start.encoder, pooling=pooling, normalize=normalize, pairs=pairs)
+
+    window = settings.max_length or (TAGGER_WINDOW if task == "tag" else defaults.WINDOW)
     if settings.arch is not None:
-        tokenizer = learn_tokenizer(texts, settings.vocab_size, settings.max_length)
+        sized = spec_from(preset(settings.arch, settings.vocab_size, window), normalize=False)
+        framing = framing_for(sized, window, settings.truncate)
+        tokenizer = learn_tokenizer(texts, settings.vocab_size, framing)
         console.say(
             f"Training from scratch, with {tokenizer.vocab_size:,} tokens learned from the text."
         )
-        spec = preset(settings.arch, tokenizer.vocab_size, settings.max_length)
-        return [
-            Base(spec.model_copy(update={"pooling": settings.pooling or "mean"}), tokenizer, None)
-        ]
-    return [_pretrained(name, settings) for name in base_names(texts, settings)]
-
-
-def _pretrained(name: str, settings: Settings) -> Base:
-    if is_model(Path(name)):
-        raise InputError(f"--base takes a Hugging Face checkpoint, and {name} is a headwise model.")
-    checkpoint = open_checkpoint(name)
-    encoder = checkpoint.spec.encoder
-    check_adaptable(encoder.layers, settings)
-    pooling = settings.pooling or checkpoint.spec.pooling
-    spec = ModelSpec(encoder=encoder, pooling=pooling, normalize=True)
-    return Base(spec, checkpoint.tokenizer(settings.max_length), checkpoint)
+        spec = spec_from(preset(settings.arch, tokenizer.vocab_size, window), normalize=False)
+        return [Base(spec, tokenizer, None)]
+    if saved and saved.manifest.origin:
+        _warn_if_unreadable(saved.manifest.origin.base, texts)
+    bases = []
+    for source in [saved] if saved else map(open_checkpoint, base_names(texts, settings)):
+        spec = spec_from(source.spec, normalize=saved is None or saved.spec.normalize)
+        bases.append(
+            Base(spec, source.tokenizer(framing_for(spec, window, settings.truncate)), source)
+        )
+    return bases

@@ -1,24 +1,18 @@
-"""The user's files, read and divided into what trains, what chooses and what is scored."""
+"""Labelled rows, divided into what trains, what chooses and what is scored."""
 
-import re
-from collections import Counter
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from headwise import console
-from headwise.data.columns import label_column, text_column
-from headwise.data.examples import Examples, Rows, fingerprint, labelled, spelling_key
-from headwise.data.reading import read_tables
-from headwise.data.splitting import CROSS_VALIDATE_BELOW, folds, hold_out, holdout_size
+from headwise.data.examples import Examples, Hashes, Rows
+from headwise.data.splitting import folds, hold_out, hold_out_latest, holdout_size, is_tiny
+from headwise.data.twins import families
 from headwise.errors import InputError, listing
-from headwise.runtime.codec import label_ids
-from headwise.runtime.folder import Columns
-from headwise.runtime.splits import SplitRecord
+from headwise.metrics.selective import rows_needed
+from headwise.recipe.reading import Files
+from headwise.runtime.splits import NO_SPLITS, SplitRecord
 from headwise.spec.settings import Settings
-
-MOST_CLASSES = 5000
 
 
 @dataclass(frozen=True)
@@ -26,126 +20,138 @@ class Dataset:
     """Without `validation`, `folds` of the training rows take its place; without `test`, they
     give the score too."""
 
-    columns: Columns
-    labels: list[str]
+    files: Files
     train: Examples
     validation: Examples | None
     test: Examples | None
     folds: list[tuple[Rows, Rows]]
-    test_is_given: bool
-    fingerprint: str
-
-    @property
-    def class_rows(self) -> Rows:
-        return np.bincount(label_ids(self.train.labels, self.labels), minlength=len(self.labels))
+    earlier: SplitRecord  # of the base, if that is a headwise model
 
     @property
     def record(self) -> SplitRecord:
         sides = (self.train, self.validation, self.test)
-        return SplitRecord(*(side.hashes if side else np.empty(0, np.uint64) for side in sides))
+        return self.earlier + SplitRecord(
+            *(side.hashes if side else NO_SPLITS.test for side in sides)
+        )
 
 
-def prepare(data: Any, validation_data: Any, test_data: Any, settings: Settings) -> Dataset:
-    tables = read_tables(data, settings.encoding)
-    text = text_column(tables[0], settings.text, settings.label)
-    label = label_column(tables[0], settings.label, text)
-    train = labelled(tables, text, label)
-    validation, test = (
-        None if given is None else labelled(read_tables(given, settings.encoding), text, label)
-        for given in (validation_data, test_data)
-    )
-    identity = fingerprint([train, validation, test])
-    rarest_first = reversed(Counter(train.labels).most_common())
-    train = train.spelled_as({spelling_key(name): name for name, _ in rarest_first}.values())
-    labels = _class_names(train, label)
-    console.say(
-        f"Read {console.plural(train.rows_read, 'row')}: text from the column {text!r}, "
-        f"and {len(labels):,} classes from {label!r}."
-    )
-    if lonely := [name for name, rows in sorted(Counter(train.labels).items()) if rows == 1]:
-        console.warn(f"Classes with a single row are kept, but hard to learn: {listing(lonely)}.")
-
+def divide(files: Files, settings: Settings, earlier: SplitRecord = NO_SPLITS) -> Dataset:
+    """Rows that `earlier` knows stay on their side."""
+    train, validation, test = files.data, files.validation, files.test
+    train = train.with_extras(kin=families(train.texts, train.extras.get("group")))
+    held_before = np.isin(train.hashes, earlier.held) & ~np.isin(train.hashes, earlier.train)
+    returning, train = train.where(held_before), train.where(~held_before)
+    if len(np.unique(train.hashes)) < 2:
+        cause = "was held out from the base" if len(returning) else "has the same text"
+        raise InputError(f"Every row {cause}, so there is nothing to learn from.")
+    trained = np.concatenate([train.hashes, earlier.train])
     if validation is not None:
-        validation = _known_classes(
-            _without(validation.spelled_as(labels), [train], "--validation"), labels
-        )
+        validation = _without(validation, trained, "--validation", "trains the model")
+        validation = _known_classes(validation, files)
     if test is not None:
-        test = _without(test.spelled_as(labels), [train, validation], "--test")
-    distinct = len(np.unique(train.hashes))
-    if distinct < 2:
-        raise InputError(f"Every row has the same text in the column {text!r}.")
-    parts: list[tuple[Rows, Rows]] = []
-    if validation is None and distinct < CROSS_VALIDATE_BELOW and settings.holdout is None:
-        parts = folds(train.hashes, label_ids(train.labels, labels), settings.seed)
-        console.say(f"Too few rows to hold any out, so {len(parts)} folds take turns.")
-    else:
-        wanted = (validation is None) + (test is None)
-        size = holdout_size(len(train), max(wanted, 1), settings.holdout)
-        if test is None:
-            train, test = _divide(train, labels, size, settings.seed)
-        if validation is None:
-            train, validation = _divide(train, labels, size, settings.seed)
-        console.say(
-            f"{len(train):,} rows train, {len(validation):,} choose the model, "
-            f"and {len(test):,} are kept for the score."
-        )
-        if unvalidated := sorted({*labels} - {*validation.labels}):
-            console.warn(f"Classes with no validation row still train: {listing(unvalidated)}.")
-    columns = Columns(text=[text], label=label)
-    return Dataset(columns, labels, train, validation, test, parts, test_data is not None, identity)
+        chose = [earlier.validation, *([validation.hashes] if validation else [])]
+        test = _without(test, np.concatenate([trained, *chose]), "--test", "trains or chooses it")
 
-
-def _class_names(examples: Examples, column: str) -> list[str]:
-    names = sorted({*examples.labels}, key=int if examples.label_type == "integer" else str)
-    if len(names) == 1:
+    is_new = ~np.isin(train.kin, train.kin[np.isin(train.hashes, earlier.train)])
+    if len(np.unique(train.kin)) < 2 and not (validation and test):
         raise InputError(
-            f"Every row has the label {names[0]!r} in the column {column!r}; "
-            "a classifier needs at least two classes."
+            "Every row is a near copy of another, or in one --group with it, so none can be "
+            "held out. Give --validation and --test."
         )
-    if len(names) > MOST_CLASSES or (len(examples) > 20 and len(names) > 0.9 * len(examples)):
-        raise InputError(
-            f"The column {column!r} has {len(names):,} different values in {len(examples):,} "
-            f"rows. Classes must repeat, and there may be {MOST_CLASSES:,} at most. If another "
-            "column holds the labels, name it with --label."
-        )
-    known = {*names}
-    if joined := [
-        n for n in names if len(parts := re.split(r"\s*[|;,]\s*", n)) > 1 and known >= {*parts}
-    ]:
-        console.warn(
-            f"A row has one class, so each of these is a class of its own: {listing(joined, 3)}."
-        )
-    return names
+    new = train.where(is_new)
+    open_choice = validation is None and settings.holdout is None and settings.time is None
+    if open_choice and is_tiny(new, len(returning)):
+        if len(returning):
+            console.warn(
+                f"Left out {console.plural(len(returning), 'row')} held out from the base."
+            )
+        turns = _folds(new, np.flatnonzero(is_new), len(train), settings.seed)
+        console.say(f"Too few rows to hold any out, so {len(turns)} folds take turns.")
+        return Dataset(files, train, None, test, turns, earlier)
+
+    size = holdout_size(len(new), max((validation is None) + (test is None), 1), settings.holdout)
+    sizes = [size, size]
+    if settings.precision and settings.holdout is None and test is None:
+        # The guarantee needs many test rows; validation gives way, to stay within the same share.
+        wanted = max(size, 10 * rows_needed(settings.precision))
+        sizes = [min(wanted, len(new) // 10), min(size, len(new) // 20)]
+    chose_before = np.isin(returning.hashes, earlier.validation)
+    left_out = 0
+    sides = []
+    for given, old, size in (
+        (test, returning.where(~chose_before), sizes[0]),
+        (validation, returning.where(chose_before), sizes[1]),
+    ):
+        if given is None:
+            new, given = _hold_out(new, old, size, settings.seed)
+        else:
+            left_out += len(old)
+        sides.append(given)
+    test, validation = sides
+    if left_out:
+        console.warn(f"Left out {console.plural(left_out, 'row')} held out from the base.")
+    train = train.where(~is_new | np.isin(train.numbers, new.numbers))
+    console.say(
+        f"{len(train):,} rows train, {len(validation):,} choose the model, "
+        f"and {len(test):,} are kept for the score."
+    )
+    if unvalidated := sorted(train.name_counts.keys() - validation.name_counts.keys()):
+        console.warn(f"Labels with no validation row still train: {listing(unvalidated)}.")
+    return Dataset(files, train, validation, test, [], earlier)
 
 
-def _divide(
-    examples: Examples, labels: list[str], size: int, seed: int
-) -> tuple[Examples, Examples]:
-    staying, held = hold_out(examples.hashes, label_ids(examples.labels, labels), size, seed)
-    if not len(held):
+def _folds(new: Examples, places: Rows, rows: int, seed: int) -> list[tuple[Rows, Rows]]:
+    """Only `new` rows, which are at `places` among all the rows, are ever held out."""
+    if len(np.unique(new.kin)) < 2:
         raise InputError(
-            f"Cannot hold out any of {len(examples):,} rows. Give both --validation and --test, "
+            "These rows have all trained the base, so none can judge more training. Add new "
+            "rows, give --validation and --test, or train afresh without --base."
+        )
+    held_out = [places[held] for _, held in folds(new.kin, new.strata, seed)]
+    return [(np.delete(np.arange(rows), held), held) for held in held_out]
+
+
+def _hold_out(new: Examples, old: Examples, size: int, seed: int) -> tuple[Examples, Examples]:
+    """The new rows that stay, and the others joined with `old`."""
+    staying = held = np.empty(0, np.int64)
+    if len(new) and "time" in new.extras:
+        staying, held = hold_out_latest(new.kin, new.extras["time"], size)
+        if repeats := len(new) - len(staying) - len(held):
+            console.warn(
+                f"Left out {console.plural(repeats, 'late row')} with an earlier twin or group."
+            )
+    elif len(new):
+        staying, held = hold_out(new.kin, new.strata, size, seed)
+        if "group" in new.extras and len(held) < size / 2:
+            staying, held = hold_out(new.kin, new.strata, size, seed, any_size=True)
+    if not len(held) + len(old):
+        raise InputError(
+            f"Cannot hold out any of {len(new):,} rows. Give both --validation and --test, "
             "or a larger --holdout; or give neither, and a small file is cross-validated."
         )
-    return examples.take(staying), examples.take(held)
+    taken = new.take(held)
+    return new.take(staying), replace(taken + old, numbers=np.append(taken.numbers, old.numbers))
 
 
-def _without(examples: Examples, earlier: list[Examples | None], flag: str) -> Examples:
-    seen = np.isin(examples.hashes, np.concatenate([side.hashes for side in earlier if side]))
-    place = "the training data" if len(earlier) == 1 else "the training or validation data"
+def _without(examples: Examples, used: Hashes, flag: str, use: str) -> Examples:
+    seen = np.isin(examples.hashes, used)
     if seen.all():
-        raise InputError(f"Every text in {flag} is also in {place}.")
+        raise InputError(f"Every text in {flag} also {use}.")
     if seen.any():
         rows = console.plural(int(seen.sum()), "row")
-        console.warn(f"Left out {rows} of {flag} whose text is also in {place}.")
-    return examples.take(np.flatnonzero(~seen))
+        console.warn(f"Left out {rows} of {flag} whose text also {use}.")
+    return examples.where(~seen)
 
 
-def _known_classes(validation: Examples, labels: list[str]) -> Examples:
-    known = label_ids(validation.labels, labels) >= 0
-    if not known.all():
-        unknown = listing(sorted({*validation.labels} - {*labels}))
-        if not known.any():
-            raise InputError(f"No label in --validation is in the training data: {unknown}.")
-        console.warn(f"Left out rows of --validation with labels that never train: {unknown}.")
-    return validation.take(np.flatnonzero(known))
+def _known_classes(validation: Examples, files: Files) -> Examples:
+    unknown = validation.name_counts.keys() - {*files.labels}
+    if unknown and len(unknown) == len(validation.name_counts):
+        raise InputError(
+            f"No label in --validation is in the training data: {listing(sorted(unknown))}."
+        )
+    if not unknown or files.task != "classify":
+        return validation
+    console.warn(
+        f"Left out rows of --validation with labels that never train: {listing(sorted(unknown))}."
+    )
+    return validation.where(np.array([label not in unknown for label in validation.labels]))

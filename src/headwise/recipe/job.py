@@ -13,25 +13,31 @@ from threadpoolctl import threadpool_limits
 from headwise import console
 from headwise.data.reading import paths_in
 from headwise.errors import InputError, listing
+from headwise.loading import open_saved, predictor_of
 from headwise.models.device import choose_device, training_dtype
-from headwise.models.runner import TorchRunner
-from headwise.recipe import defaults, output, scoring, selection
+from headwise.recipe import abstaining, defaults, output, scoring, selection
 from headwise.recipe.bases import Base, choose_bases
-from headwise.recipe.dataset import Dataset, prepare
+from headwise.recipe.context import Context, first_card
+from headwise.recipe.dataset import divide
+from headwise.recipe.debrief import debrief
+from headwise.recipe.inheritance import Inheritance, inherited_settings, may_fine_tune
 from headwise.recipe.journal import Journal
-from headwise.recipe.trial import Context
-from headwise.runtime.files import locked
-from headwise.runtime.folder import Card, Origin
+from headwise.recipe.reading import continues, read_files
+from headwise.report.html import is_report, render
+from headwise.runtime.codecs import codec_for
+from headwise.runtime.evaluation import Scored
+from headwise.runtime.files import locked, write_text
+from headwise.runtime.folder import Abstention, Origin
 from headwise.runtime.predictor import Predictor
-from headwise.runtime.splits import run_folder
+from headwise.runtime.splits import NO_SPLITS, run_folder
 from headwise.spec.config import seconds, validated
 from headwise.spec.settings import REGULARISING, TUNING, Settings, changed_in
-from headwise.tasks.classify import class_weights
 
 _SAVED_WEIGHTS_PER_SECOND = 40e6
+_AUDIT_SHARE, _MOST_AUDIT_SECONDS = 0.08, 60
 
 
-def train_classifier(
+def train_model(
     sources: tuple[Any, Any, Any],
     out: Path,
     given: dict[str, Any],
@@ -63,25 +69,67 @@ def train_classifier(
         stack.enter_context(torch.random.fork_rng([device] if device.type == "cuda" else []))
         stack.enter_context(torch.enable_grad())
 
-        dataset = prepare(*sources, settings)
-        journal.check_data(dataset.fingerprint)
-        if settings.plan and settings.plan.data != dataset.fingerprint:
-            raise InputError("This replay file belongs to other data; settings.toml fits any data.")
-        weights = class_weights(settings.class_weights, dataset.labels, dataset.class_rows)
-        bases = choose_bases(dataset.train.texts, settings)
-        versions = [[b.name, b.checkpoint.revision if b.checkpoint else None] for b in bases]
-        journal.begin(settings, dataset.fingerprint, versions)
-        dtype = training_dtype(device, settings.mixed_precision)
+        context, bases = _prepare(sources, settings, journal, device)
         try:
-            predictor = _run(
-                Context(settings, dataset, journal, device, dtype, weights), bases, out
-            )
+            predictor = _run(context, bases, out)
         except InputError:
             if not journal.has_checkpoints:  # nothing to resume, so do not demand --overwrite
                 journal.discard()
             raise
         journal.discard()
     return predictor
+
+
+def _prepare(
+    sources: tuple[Any, Any, Any], given: Settings, journal: Journal, device: torch.device
+) -> tuple[Context, list[Base]]:
+    """Everything that can be refused before the work begins."""
+    saved, settings = open_saved(given.base) if given.base else None, given
+    files = read_files(sources, settings, saved.manifest if saved else None)
+    journal.check_data(files.fingerprint)
+    if settings.plan and settings.plan.data != files.fingerprint:
+        raise InputError("This replay file belongs to other data; settings.toml fits any data.")
+    record = saved.splits() if saved else NO_SPLITS
+    if record is None:
+        console.warn(
+            f"There is no record of the base's splits in {given.base}.run, so rows that trained "
+            "it may be among those that give the score."
+        )
+    dataset = divide(files, settings, record or NO_SPLITS)
+    if settings.precision is not None and files.task == "regress":
+        raise InputError("--precision is for labels and spans; numbers come with an interval.")
+    retained = None
+    if settings.retain is not None:
+        retained = read_files(
+            (settings.retain, None, None), Settings(encoding=settings.encoding), None
+        )
+        if settings.arch or settings.no_report or "tag" in (retained.task, files.task):
+            raise InputError("--retain needs a base, the report, and a task other than tagging.")
+    inheritance, fine_tunes = None, settings.effort != "quick"
+    if saved and continues(saved.manifest, files.task, files.columns):
+        settings, inheritance = inherited_settings(settings, saved), Inheritance.of(saved, dataset)
+        fine_tunes = fine_tunes and may_fine_tune(inheritance, settings)
+    elif saved:
+        console.say("The base does another job, so only its encoder is used.")
+    bases = choose_bases(dataset.train.texts, files.task, settings, saved)
+    earlier = saved.manifest.origin if saved else None
+    origin = Origin(
+        base=None,
+        revision=None,
+        seed=settings.seed,
+        data_fingerprint=files.fingerprint,
+        split_fingerprint=dataset.record.fingerprint,
+        ancestors_recorded=record is not None and (not earlier or earlier.ancestors_recorded),
+    )
+    codec = codec_for(first_card(dataset, inheritance, origin))
+    dtype = training_dtype(device, settings.mixed_precision)
+    context = Context(
+        settings, dataset, journal, device, dtype, codec, inheritance, fine_tunes, retained
+    )
+    if context.objective(for_head=True).taught.sum() < 2 and files.task == "classify":
+        raise InputError("This base can only go on learning from rows of at least two classes.")
+    journal.begin(given, files.fingerprint, [[base.name, base.revision] for base in bases])
+    return context, bases
 
 
 def _run(context: Context, bases: list[Base], out: Path) -> Predictor:
@@ -96,44 +144,32 @@ def _run(context: Context, bases: list[Base], out: Path) -> Predictor:
     # First, so that the time they take is known when the steps are planned.
     baselines = journal.remember(
         "baselines",
-        lambda: {
-            "json": np.array(json.dumps(scoring.baseline_scores(dataset, settings.time_limit)))
-        },
+        lambda: {"json": np.array(json.dumps(scoring.baselines(context)))},
     )
     deadline = journal.deadline()
     if deadline is not None:
         largest = max(base.spec.encoder.vocab_size * base.spec.encoder.width for base in bases)
         deadline -= 2 + 2 * largest / _SAVED_WEIGHTS_PER_SECOND
+        if not settings.no_report:
+            deadline -= min(_AUDIT_SHARE * seconds(settings.time_limit or ""), _MOST_AUDIT_SECONDS)
     if dataset.validation is None:
         chosen = selection.by_cross_validation(context, bases, deadline)
     else:
         chosen = selection.by_validation(context, bases, dataset.validation, deadline)
 
-    trial, state = chosen.trial, chosen.trial.state
-    card = _card(dataset, settings, chosen)
-    predictor = Predictor(card, trial.base.tokenizer, TorchRunner(trial.model), dataset.record)
-    predictor.logits(dataset.train.texts[:1])  # fails if the last step broke the weights
-    predictor.report = {
-        "rows": dataset.train.rows_read,
-        "text": dataset.columns.text,
-        "label": dataset.columns.label,
-        **scoring.model_score(dataset, chosen, predictor),
-        "baselines": json.loads(str(baselines["json"])),
-        "base": trial.base.name,
-        "kept": "fine_tuned" if chosen.fine_tuned else "frozen_head",
-        "training": {
-            "rows": len(dataset.train),
-            "validation_rows": len(dataset.validation or ()),
-            "steps": state.step,
-            "best_step": state.best_step if state.history else state.step,
-            "skipped_steps": state.skipped_steps,
-            "rollbacks": state.rollbacks,
-            "rows_per_second": state.rows_seen / state.step_seconds if state.step else None,
-            "history": state.history,
-        },
-    }
-    scoring.warn_if_outdone(predictor.report)
-    output.save(out, context, trial, card, predictor.report)
+    predictor, scored, report = _finish(context, chosen)
+    predictor.report = report = report | {"baselines": json.loads(str(baselines["json"]))}
+    scoring.warn_if_doubtful(report)
+    output.save(out, context, chosen, predictor.card)
+    if not settings.no_report:  # after saving, so that no check can cost the model
+        began, review = journal.elapsed, debrief(context, chosen, predictor, scored, report)
+        report |= review.result() | {"audit_seconds": journal.elapsed - began}
+        write_text(output.report_path(out), render(report, review.exhibits(), out.resolve().name))
+    elif output.report_path(out).exists() and is_report(output.report_path(out)):
+        output.report_path(out).unlink()  # it describes the model that was replaced
+    write_text(
+        run_folder(out) / "report.json", json.dumps(report, ensure_ascii=False, indent=1) + "\n"
+    )
     if settings.time_limit is not None and journal.elapsed > seconds(settings.time_limit):
         console.warn(
             f"The run took {journal.elapsed:.0f} s, past its limit of {settings.time_limit}: "
@@ -143,19 +179,56 @@ def _run(context: Context, bases: list[Base], out: Path) -> Predictor:
     return predictor
 
 
-def _card(dataset: Dataset, settings: Settings, chosen: selection.Chosen) -> Card:
-    base = chosen.trial.base
-    return Card(
-        labels=dataset.labels,
-        label_type=dataset.train.label_type,
-        class_rows=dataset.class_rows.tolist(),
-        columns=dataset.columns,
-        calibration=chosen.calibration,
-        origin=Origin(
-            base=base.name,
-            revision=base.checkpoint.revision if base.checkpoint else None,
-            seed=settings.seed,
-            data_fingerprint=dataset.fingerprint,
-            split_fingerprint=dataset.record.fingerprint,
-        ),
+def _finish(context: Context, chosen: selection.Chosen) -> tuple[Predictor, Scored, dict[str, Any]]:
+    """The model with its rules for abstaining, its answers on the scored rows, and their score."""
+    settings, dataset, trial, card = (
+        context.settings,
+        context.dataset,
+        chosen.trial,
+        chosen.codec.card,
     )
+    assert card.origin
+    origin = card.origin.model_copy(
+        update={"base": trial.base.name, "revision": trial.base.revision}
+    )
+    limit = abstaining.distance_limit(chosen.distances, settings.unfamiliar_share)
+    if limit and context.inheritance:  # the old rows, which are not here, must not turn unfamiliar
+        limit = max(limit, context.inheritance.card.abstention.distance_limit or 0)
+
+    inheritance, fitted = context.inheritance, card.calibration
+    known = {
+        "origin": origin,
+        "calibration": inheritance.with_thresholds(fitted) if inheritance else fitted,
+    }
+
+    def model_with(rules: Abstention) -> Predictor:
+        final = card.model_copy(update=known | {"abstention": rules})
+        return predictor_of(
+            trial.model, final, trial.base.tokenizer, dataset.record, chosen.prototypes
+        )
+
+    predictor = model_with(Abstention(distance_limit=limit))
+    predictor.answers(dataset.train.texts[:1])  # fails if the last step broke the weights
+    scored = predictor.judge(dataset.test) if dataset.test else chosen.cross_validated
+    assert scored
+    promised = {}
+    if settings.precision is not None:
+        promise = promised["promise"] = abstaining.promise(
+            scored if dataset.test else None, settings.precision
+        )
+        if (least := promise["threshold"]) is not None and dataset.test:
+            rules = Abstention(
+                distance_limit=limit, precision=settings.precision, least_confidence=least
+            )
+            predictor = model_with(rules)
+            scored = predictor.judge(dataset.test)
+    report = {
+        "rows": dataset.files.data.rows_read,
+        **dataset.files.columns.model_dump(),
+        **scoring.model_score(dataset, scored, predictor),
+        **promised,
+        "base": trial.base.name,
+        "kept": "fine_tuned" if chosen.fine_tuned else "frozen_head",
+        "training": scoring.training_record(dataset, trial),
+    }
+    return predictor, scored, report

@@ -23,7 +23,7 @@ from headwise.training.checkpoints import Checkpoints
 Arrays = dict[str, NDArray[Any]]
 _FILE = "journal.json"
 _MAY_CHANGE = {f.name for f in fields(Settings) if f.metadata.get("group") == MACHINE}
-_MAY_CHANGE |= {"time_limit", "encoding"}
+_MAY_CHANGE |= {"time_limit", "encoding", "sheet", "header"}
 
 
 class Journal:

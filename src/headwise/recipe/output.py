@@ -1,18 +1,18 @@
 """Where a run writes: the model folder, and `model.run` beside it."""
 
-import json
 import shutil
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import torch
 
 from headwise.errors import InputError
 from headwise.models.weights import write_tensors
-from headwise.recipe import defaults
+from headwise.recipe.context import Context
 from headwise.recipe.journal import Journal
-from headwise.recipe.trial import Context, Trial
+from headwise.recipe.selection import Chosen
+from headwise.recipe.trial import Trial
+from headwise.report.html import is_report
 from headwise.runtime import folder
 from headwise.runtime.files import refuse_overlap, write_text
 from headwise.runtime.splits import run_folder
@@ -27,6 +27,12 @@ def check_output(
         if place.exists() and not place.is_dir():
             raise InputError(f"{place} is a file, and --out needs that name for a folder.")
         refuse_overlap(place, inputs)
+    if (page := report_path(out)).exists() and not (
+        page.is_file() and (overwrite or is_report(page))
+    ):
+        raise InputError(
+            f"{page} exists and is not a headwise report. Move it, or choose another --out."
+        )
     if journal.exists:
         if not (resume or overwrite):
             raise InputError(
@@ -43,19 +49,26 @@ def check_output(
         )
 
 
-def save(
-    out: Path, context: Context, trial: Trial, card: folder.Card, report: dict[str, Any]
-) -> None:
+def report_path(model: Path) -> Path:
+    model = model.resolve()
+    return model.with_name(f"{model.name}.report.html")
+
+
+def save(out: Path, context: Context, chosen: Chosen, card: folder.Card) -> None:
+    trial = chosen.trial
     weights = dict(trial.model.named_parameters())
     run, staged = run_folder(out), context.journal.folder / "model"
     shutil.rmtree(staged, ignore_errors=True)
     (staged / "classifier").mkdir(parents=True)
     write_tensors(weights, staged / "classifier" / folder.WEIGHTS)
     (staged / "classifier" / folder.TOKENIZER).write_bytes(trial.base.tokenizer.source)
+    chosen.prototypes.save(staged / "classifier" / folder.PROTOTYPES)
+    framing = trial.base.tokenizer.framing
     part = folder.Part(
         folder=folder.seal_part(staged, "classifier"),
         spec=trial.model.spec,
-        max_length=trial.base.tokenizer.max_length,
+        max_length=framing.max_length,
+        truncate=framing.truncate,
     )
     manifest = folder.Manifest(
         format_version=folder.FORMAT_VERSION, parts={"classifier": part}, **dict(card)
@@ -77,20 +90,9 @@ def save(
         write_text(run / "replay.toml", as_toml(replay, "Repeats this run step for step: --config"))
     else:
         (run / "replay.toml").unlink(missing_ok=True)
-    write_text(run / "report.json", json.dumps(report, ensure_ascii=False, indent=1) + "\n")
 
 
 def _resolved(context: Context, trial: Trial) -> Settings:
     """Columns that were worked out stay open, since new data may name them otherwise."""
-    settings, checkpoint = context.settings, trial.base.checkpoint
-    base = None
-    if checkpoint is not None:
-        base = checkpoint.name if checkpoint.revision else str(checkpoint.folder.resolve())
-    settings = replace(settings, base=base, plan=None)
-    if settings.effort == "quick":
-        return settings
-    return replace(
-        settings,
-        epochs=float(defaults.epochs(settings, len(context.dataset.train))),
-        learning_rate=defaults.learning_rate(settings, trial.base.spec.encoder),
-    )
+    settings = trial.settings if context.fine_tunes else context.settings
+    return replace(settings, base=trial.base.address, plan=None)

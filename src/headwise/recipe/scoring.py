@@ -5,56 +5,65 @@ from typing import Any
 import numpy as np
 
 from headwise import console
-from headwise.metrics.baselines import (
-    MOST_CHARACTERS,
-    majority,
-    sample_for_tfidf,
-    tfidf_predictions,
-)
-from headwise.metrics.classification import headline
+from headwise.metrics.baselines import MOST_CHARACTERS
+from headwise.recipe.context import Context
 from headwise.recipe.dataset import Dataset
-from headwise.recipe.selection import Chosen
+from headwise.recipe.trial import Trial
+from headwise.runtime.evaluation import Scored, baseline_scores, outdone_by
 from headwise.runtime.predictor import Predictor
 from headwise.spec.config import seconds
 
 _BASELINE_CHARACTERS_PER_SECOND = 15_000  # of a time limit; it then takes a twentieth or less
+_WIDE_INTERVAL = 0.15
+_CURVE_POINTS = 40
 
 
-def baseline_scores(dataset: Dataset, time_limit: str | None) -> dict[str, Any]:
-    characters = MOST_CHARACTERS
-    if time_limit is not None:
-        characters = min(characters, int(seconds(time_limit) * _BASELINE_CHARACTERS_PER_SECOND))
+def baselines(context: Context) -> dict[str, Any]:
+    dataset, limit, characters = context.dataset, context.settings.time_limit, MOST_CHARACTERS
+    if limit is not None:
+        characters = min(characters, int(seconds(limit) * _BASELINE_CHARACTERS_PER_SECOND))
     train = dataset.train
-    pairs = [(train.take(rows), train.take(held)) for rows, held in dataset.folds]
-    truth: list[str] = []
-    commonest: list[str] = []
-    tfidf: list[str] = []
-    for learned, scored in [(train, dataset.test)] if dataset.test else pairs:
-        sample = sample_for_tfidf(learned, characters)
-        truth += scored.labels
-        commonest += [majority(learned.labels)] * len(scored)
-        tfidf += tfidf_predictions(sample, scored.texts)
+    folds = [(train.take(rows), train.take(held)) for rows, held in dataset.folds]
+    return baseline_scores(
+        context.codec, [(train, dataset.test)] if dataset.test else folds, characters
+    )
+
+
+def warn_if_doubtful(report: dict[str, Any]) -> None:
+    ((metric, (low, high)),) = report["intervals"].items()
+    if rival := outdone_by(report):
+        console.warn(f"This model may be no better than the {rival} baseline.")
+    if high - low > _WIDE_INTERVAL:
+        console.warn(
+            f"The score is uncertain: on {console.plural(report['scored_rows'], 'row')}, {metric} "
+            f"may be anywhere from {low:.2f} to {high:.2f}. Four times the rows would halve that."
+        )
+
+
+def model_score(dataset: Dataset, scored: Scored, predictor: Predictor) -> dict[str, Any]:
+    kind = "held_out_rows" if dataset.files.test is None else "test_file"
+    kind = kind if dataset.test else "cross_validation"
+    provenance = {"scored_on": kind if predictor.knows_its_rows else "unchecked_rows"}
+    return scored.score(predictor.codec) | provenance
+
+
+def training_record(dataset: Dataset, trial: Trial) -> dict[str, Any]:
+    state = trial.state
+    stretches = np.array_split(np.arange(len(state.losses)), _CURVE_POINTS)
+    losses = np.array(state.losses)
     return {
-        "majority": headline(truth, commonest),
-        "tfidf": headline(truth, tfidf) | {"training_rows": len(sample)},
+        "rows": len(dataset.train),
+        "validation_rows": len(dataset.validation or ()),
+        "epochs": trial.settings.epochs,
+        "learning_rate": trial.settings.learning_rate,
+        "steps": state.step,
+        "best_step": state.best_step if state.history else state.step,
+        "skipped_steps": state.skipped_steps,
+        "rollbacks": state.rollbacks,
+        "rows_per_second": state.rows_seen / state.step_seconds if state.step else None,
+        "head_error": trial.head_error,
+        "history": state.history,
+        "losses": [
+            [int(at[-1]) + 1, round(float(losses[at].mean()), 5)] for at in stretches if len(at)
+        ],
     }
-
-
-def warn_if_outdone(report: dict[str, Any]) -> None:
-    baselines, (low, high) = report["baselines"], report["intervals"]["accuracy"]
-    # Where one class dominates, a useful model gains little accuracy but much macro-F1.
-    f1_gain = report["metrics"]["macro_f1"] - baselines["majority"]["macro_f1"]
-    if low <= baselines["majority"]["accuracy"] and f1_gain < 0.1:
-        console.warn("This model may be no better than always answering the commonest class.")
-    elif baselines["tfidf"]["accuracy"] > high:
-        console.warn("TF-IDF scores clearly higher than this model. Try more time or another base.")
-
-
-def model_score(dataset: Dataset, chosen: Chosen, predictor: Predictor) -> dict[str, Any]:
-    if dataset.test is not None:
-        kind = "test_file" if dataset.test_is_given else "held_out_rows"
-        logits, truth = predictor.logits(dataset.test.texts), dataset.test.labels
-    else:
-        kind = "cross_validation"
-        logits, truth = np.asarray(chosen.cross_validated_logits), dataset.train.labels
-    return predictor.codec.score(logits, truth) | {"scored_on": kind}

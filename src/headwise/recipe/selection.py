@@ -7,26 +7,32 @@ from functools import cache, partial
 import numpy as np
 
 from headwise import console
-from headwise.data.examples import Examples, Rows
-from headwise.metrics.calibration import Floats, brier_score, fit_temperature
+from headwise.data.examples import Examples
+from headwise.metrics.calibration import Floats
 from headwise.recipe.bases import Base
+from headwise.recipe.context import Context
 from headwise.recipe.journal import Arrays
-from headwise.recipe.trial import Context, Trial, share_of
-from headwise.runtime.folder import Calibration
-from headwise.runtime.predictor import warn_of_cuts
-from headwise.tasks.classify import Encoded
+from headwise.recipe.trial import PROTOTYPE_TOKENS, Trial, share_of
+from headwise.runtime.codecs import Codec
+from headwise.runtime.evaluation import Scored
+from headwise.runtime.prototypes import Prototypes
+from headwise.runtime.running import warn_of_cuts
+from headwise.tasks.supervised import Encoded
 
-_RACE_HEAD_ROWS = 4000
+_RACE_HEAD_VECTORS = 4000
 _RACE_STEPS = 100
 _RACE_SHARE = 0.3
+_DISTANCE_TOKENS, _FEWEST_DISTANCES = 12_000, 100
 
 
 @dataclass(frozen=True)
 class Chosen:
     trial: Trial
     fine_tuned: bool
-    calibration: Calibration
-    cross_validated_logits: Floats | None = None  # for each training row
+    codec: Codec  # calibrated
+    prototypes: Prototypes
+    distances: Floats | None  # the strangeness of rows that did not train
+    cross_validated: Scored | None = None
 
 
 def _cost(base: Base) -> float:
@@ -35,14 +41,21 @@ def _cost(base: Base) -> float:
 
 
 def _encode_training_side(context: Context, base: Base) -> Encoded:
-    encoded = context.encode(base, context.dataset.train)
-    warn_of_cuts(int(encoded.tokens.cut.sum()), len(encoded), base.tokenizer.max_length)
+    encoded, rows = context.encode(base, context.training_side), len(context.dataset.train)
+    window = base.tokenizer.framing.max_length
+    warn_of_cuts(int(encoded.tokens.cut[:rows].sum()), rows, window)
+    if long := int((encoded.tokens.window_counts[:rows] > 1).sum()):
+        console.say(f"{long:,} of {rows:,} texts are read in several windows of {window:,} tokens.")
     return encoded
 
 
 def _closing_tokens(context: Context, encoded: Encoded) -> int:
     test = context.dataset.test
-    return int(len(test) * encoded.tokens.lengths.mean()) if test else 0
+    return (
+        PROTOTYPE_TOKENS
+        + _DISTANCE_TOKENS
+        + int(len(test or ()) * encoded.tokens.text_lengths.mean())
+    )
 
 
 def by_validation(
@@ -51,15 +64,18 @@ def by_validation(
     base = bases[0] if len(bases) == 1 else _race(context, bases, validation, deadline)
     encoded, held = _encode_training_side(context, base), context.encode(base, validation)
     trial = Trial(context, "final", base, encoded, validation=held)
-    quick = context.settings.effort == "quick"
-    trial.fit_head(share_of(deadline, 0.6 if quick else 0.35))
-    if not quick:
-        # Calibrating reads the validation rows once more.
-        closing = _closing_tokens(context, encoded) + len(held.tokens.ids)
-        trial.fine_tune("Fine-tuning" if base.checkpoint else "Training", deadline, closing)
-    temperature = fit_temperature(trial.logits(held.tokens), held.targets)
-    calibration = Calibration(temperature=temperature, fitted_on="validation")
-    return Chosen(trial, trial.state.best_step > 0, calibration)
+    trial.fit_head(share_of(deadline, 0.35 if context.fine_tunes else 0.6))
+    if context.fine_tunes:
+        title = "Fine-tuning" if base.source else "Training"
+        trial.fine_tune(title, deadline, _closing_tokens(context, encoded))
+    logits = trial.validation_logits(held.tokens)
+    codec = context.codec.calibrated(logits, validation, "validation")
+    prototypes = trial.prototypes()
+    enough = np.searchsorted(held.tokens.text_lengths.cumsum(), _DISTANCE_TOKENS)
+    some = np.random.default_rng(0).permutation(len(held))[: max(enough, _FEWEST_DISTANCES)]
+    if (distances := trial.distances(prototypes, held.tokens.take(some))) is not None:
+        distances = codec.strangeness(logits[some], distances)
+    return Chosen(trial, trial.state.best_step > 0, codec, prototypes, distances)
 
 
 def _race(
@@ -70,9 +86,10 @@ def _race(
     def heat(index: int, until: float | None) -> Arrays:
         base = bases[index]
         console.say(f"Trying {base.name}.")
-        encoded, held = (context.encode(base, side) for side in (context.dataset.train, validation))
+        encoded, held = (context.encode(base, side) for side in (context.training_side, validation))
         trial = Trial(context, f"race{index}", base, encoded, validation=held)
-        trial.fit_head(share_of(until, 0.3), _RACE_HEAD_ROWS)
+        units = int(np.ceil(encoded.tokens.unit_counts.mean()))
+        trial.fit_head(share_of(until, 0.3), _RACE_HEAD_VECTORS * min(units, 5))
         trial.fine_tune("Racing", until, most_steps=_RACE_STEPS)
         return {"error": np.array(trial.error)}
 
@@ -93,13 +110,12 @@ def _race(
 
 def by_cross_validation(context: Context, bases: list[Base], deadline: float | None) -> Chosen:
     """Each fold is predicted by every candidate. The best then learns from all the rows."""
-    folds, journal = context.dataset.folds, context.journal
-    tunes = context.settings.effort != "quick"
+    folds, journal, codec = context.dataset.folds, context.journal, context.codec
     sides = [_encode_training_side(context, base) for base in bases]
 
     @cache
     def features(index: int) -> Floats | None:
-        if bases[index].checkpoint is None:
+        if bases[index].source is None:
             return None
         return Trial(context, "features", bases[index], sides[index]).features(sides[index].tokens)
 
@@ -108,41 +124,59 @@ def by_cross_validation(context: Context, bases: list[Base], deadline: float | N
         tokens = sides[index].tokens.take(held)
         trial = Trial(context, f"base{index}-fold{k}", base, sides[index], rows)
         trial.fit_head(features=features(index))
-        logits = {"head": trial.logits(tokens)} if base.checkpoint else {}
-        if tunes:
+        logits: Arrays = {}
+
+        def note(kind: str) -> None:
+            logits[kind] = trial.logits(tokens)
+            prototypes = trial.prototypes(features(index) if kind == "head" else None)
+            if (found := trial.distances(prototypes, tokens)) is not None:
+                logits[f"{kind} distances"] = found
+
+        if base.source:
+            note("head")
+        if context.fine_tunes:
             title = f"Fold {k + 1} of {len(folds)}"
             trial.fine_tune(title, share_of(deadline, share), len(tokens.ids))
-            logits["tuned"] = trial.logits(tokens)
+            note("tuned")
         return logits
 
-    candidates: dict[tuple[int, str], Floats] = {}
-    shape = (len(sides[0]), len(context.dataset.labels))
+    candidates: dict[tuple[int, str], list[Floats]] = {}  # the logits of each fold
+    distances: dict[tuple[int, str], list[Floats]] = {}
     work = (len(folds) * sum(map(_cost, bases))) + 1.5 * max(map(_cost, bases))
     for index, base in enumerate(bases):
-        for k, (_, held) in enumerate(folds):
+        for k in range(len(folds)):
             compute = partial(predict_fold, index, k, _cost(base) / work)
             for kind, logits in journal.remember(f"base{index}-fold{k}", compute).items():
-                candidates.setdefault((index, kind), np.empty(shape, np.float32))[held] = logits
+                store = distances if kind.endswith("distances") else candidates
+                store.setdefault((index, kind.split()[0]), []).append(logits)
             work -= _cost(base)
 
-    targets = sides[0].targets
+    def rows_of(turns: list[int]) -> Encoded:
+        return sides[0].take(np.concatenate([folds[k][1] for k in turns]))
 
-    def best_on(rows: Rows) -> tuple[int, str]:
-        weights = context.class_weights
-        return min(
-            candidates, key=lambda c: brier_score(candidates[c][rows], targets[rows], weights)
-        )
+    def best_on(turns: list[int]) -> tuple[tuple[int, str], Codec]:
+        rows, weights = rows_of(turns), context.objective().class_weights
+        logits = {
+            name: np.concatenate([each[k] for k in turns]) for name, each in candidates.items()
+        }
+        best = min(logits, key=lambda name: codec.error(logits[name], rows.targets, weights))
+        return best, codec.calibrated(logits[best], rows.examples, "cross_validation")
 
-    # A fold is scored with the candidate that the other folds chose, so it has no say in that.
-    scored = np.empty(shape, np.float32)
-    for rows, held in folds:
-        scored[held] = candidates[best_on(rows)][held]
+    # A fold is answered as the other folds chose and calibrated, so it has no say in either.
+    every, answers = list(range(len(folds))), []
+    for k in every:
+        best, fitted = best_on([other for other in every if other != k])
+        answers.append(Scored.of(fitted, rows_of([k]).examples, candidates[best][k], None))
 
-    index, kind = best_on(np.arange(len(targets)))
+    (index, kind), fitted = best_on(every)
     trial = Trial(context, "final", bases[index], sides[index])
     trial.fit_head(features=features(index))
     if kind == "tuned":
         trial.fine_tune("All rows", deadline, _closing_tokens(context, sides[index]))
-    temperature = fit_temperature(candidates[index, kind], targets)
-    calibration = Calibration(temperature=temperature, fitted_on="cross_validation")
-    return Chosen(trial, trial.state.step > 0, calibration, scored)
+    usual = None
+    if (index, kind) in distances:
+        usual = fitted.strangeness(
+            *(np.concatenate(of[index, kind]) for of in (candidates, distances))
+        )
+    scored = Scored.joined(rows_of(every).examples, answers)
+    return Chosen(trial, trial.state.step > 0, fitted, trial.prototypes(), usual, scored)

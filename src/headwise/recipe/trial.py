@@ -2,59 +2,34 @@
 
 import math
 import time
-from dataclasses import dataclass
 
 import numpy as np
 import torch
 
 from headwise import console
-from headwise.data.batching import RowOrder, within_budget
+from headwise.data.batching import within_budget
 from headwise.data.examples import Examples, Rows
-from headwise.data.tokenizing import Tokens
+from headwise.data.tokens import Runs, Tokens
 from headwise.metrics.calibration import Floats
-from headwise.models.runner import TorchRunner, best_token_budget
+from headwise.models.runner import TorchRunner
 from headwise.recipe import defaults
 from headwise.recipe.bases import Base
-from headwise.recipe.dataset import Dataset
-from headwise.recipe.journal import Arrays, Journal
-from headwise.runtime.codec import label_ids
+from headwise.recipe.context import Context
+from headwise.recipe.journal import Arrays
 from headwise.runtime.machine import return_freed_memory
-from headwise.runtime.predictor import run_all
-from headwise.spec.settings import Revision, Settings
-from headwise.tasks.classify import Classify, Encoded
-from headwise.tasks.linear_head import fit_linear_head, seconds_per_row
+from headwise.runtime.prototypes import FEWEST_ROWS, Prototypes
+from headwise.runtime.running import run_all
+from headwise.spec.settings import Revision
+from headwise.tasks.linear_head import features_of, fit_linear_head, seconds_per_vector
+from headwise.tasks.supervised import Encoded, Supervised
 from headwise.training.adapters import adapted
 from headwise.training.loop import Loop, State
 from headwise.training.memory import fit_to_memory
 from headwise.training.pacing import Pacer
 
-# Fine-tuning reads every row anyway, so more rows for the head would only cost time.
-_HEAD_ROWS = {"quick": 200_000, "standard": 20_000, "thorough": 20_000}
-
-
-@dataclass
-class Context:
-    """What all the trials of a run share."""
-
-    settings: Settings
-    dataset: Dataset
-    journal: Journal
-    device: torch.device
-    dtype: torch.dtype
-    class_weights: Floats
-
-    def encode(self, base: Base, examples: Examples) -> Encoded:
-        targets = label_ids(examples.labels, self.dataset.labels)
-        return Encoded(base.tokenizer.encode(examples.texts), targets, examples.numbers)
-
-    def cut_short(self) -> bool:
-        """Whether the clock or the memory shaped the run."""
-        usual = self.settings.token_budget or best_token_budget(self.device)
-        plan = self.journal.plan
-        return bool(plan.head_rows) or any(
-            len(revisions) > 1 or revisions[0].token_budget != usual
-            for revisions in plan.revisions.values()
-        )
+# Fine-tuning reads every row anyway, so more vectors for the head would only cost time.
+_HEAD_VECTORS = {True: 20_000, False: 200_000}
+PROTOTYPE_TOKENS = 12_000
 
 
 def share_of(deadline: float | None, share: float) -> float | None:
@@ -64,7 +39,7 @@ def share_of(deadline: float | None, share: float) -> float | None:
 
 
 class Trial:
-    """`rows` are those of `encoded`, the training side, that this trial learns from."""
+    """`encoded` is the context's training side. `rows` are the training rows to learn from."""
 
     def __init__(
         self,
@@ -76,82 +51,110 @@ class Trial:
         validation: Encoded | None = None,
     ) -> None:
         self.base, self.state = base, State()
-        self._context, self._settings, self._stage = context, context.settings, stage
-        self._rows = np.arange(len(encoded)) if rows is None else rows
-        self._train = encoded if rows is None else encoded.take(rows)
-        self._validation = validation
-        self.model = base.classifier(len(context.dataset.labels), self._settings).to(context.device)
-        smoothing = self._settings.label_smoothing
-        self._task = Classify(self.model, self._train, validation, context.class_weights, smoothing)
+        self._context, self._stage, self._validation = context, stage, validation
+        self._side = encoded
+        self._rows = np.arange(len(encoded)) if rows is None else context.with_copies(rows)
+        self._train = encoded if rows is None else encoded.take(self._rows)
+        self.settings = defaults.resolved(
+            context.settings, base.spec.encoder, encoded.tokens.text_lengths
+        )
+        self.model = base.with_head(len(context.codec.outputs), self.settings).to(context.device)
+        sides, smoothing = (self._train, validation), self.settings.label_smoothing
+        self._task = Supervised(self.model, context.codec, context.objective(), sides, smoothing)
         self.error = math.inf  # on validation, of the weights that the model now has
+        self.head_error: float | None = None
+        self.frozen: tuple[Examples, Floats] | None = None  # the rows and vectors of the head
 
     def logits(self, tokens: Tokens) -> Floats:
-        return run_all(TorchRunner(self.model), tokens)
+        return self._task.logits(tokens)
+
+    def validation_logits(self, tokens: Tokens) -> Floats:
+        best = self._task.best  # unless the best step came before a resumption
+        return best[1] if best and best[0] == self.error else self.logits(tokens)
 
     def features(self, tokens: Tokens) -> Floats:
         return run_all(self._feature_runner(), tokens)
 
     def _feature_runner(self) -> TorchRunner:
-        return TorchRunner(self.model, self._context.dtype, text_vectors=True)
+        return TorchRunner(self.model, self._context.dtype, "features")
 
     def fit_head(
         self,
         deadline: float | None = None,
-        most_rows: int | None = None,
+        most_vectors: int | None = None,
         features: Floats | None = None,
     ) -> None:
         """`features`, of the whole training side, save computing them for each fold."""
-        if self.base.checkpoint is None:
+        if self.base.source is None:
             return  # random features are not worth a head
+        context, inheritance = self._context, self._context.inheritance
 
         def fit() -> Arrays:
-            rows = self._head_order()[: most_rows or _HEAD_ROWS[self._settings.effort]]
-            vectors = (
-                self._features_until(rows, deadline)
-                if features is None
-                else features[self._rows[rows]]
-            )
-            rows = rows[: len(vectors)]
-            weight, bias = fit_linear_head(
-                vectors,
-                self._train.targets[rows],
-                self._context.dataset.train.hashes[self._rows[rows]],
-                self._context.class_weights,
-                self._settings.head_c,
-            )
-            return {"out.weight": weight, "out.bias": bias}
+            rows = self._head_rows(most_vectors or _HEAD_VECTORS[context.fine_tunes])
+            if features is None:
+                vectors, done = self._features_until(rows, deadline)
+                rows = rows[:done]
+            else:
+                vectors = features[self._side.tokens.output_runs.places(self._rows[rows])]
+            # A noisy copy has its row's hash, so that the two stay together.
+            originals = context.dataset.train
+            hashes = originals.kin[self._rows[rows] % len(originals)]
+            read = self._train.take(rows)
+            learned, kept = features_of(read, vectors, hashes), {}
+            if self._stage == "final" and read.tokens.anchors is None:
+                real = np.flatnonzero(rows < len(originals))
+                real = real[np.argsort(rows[real])]
+                kept = {"rows": rows[real], "vectors": read.tokens.window_runs.means(vectors)[real]}
+            outputs = len(context.codec.outputs)
+            start = np.zeros((self.base.spec.feature_width + 1, outputs), np.float32)
+            if inheritance:
+                start = inheritance.starting_head(outputs)
+                if stand_ins := inheritance.stand_ins(outputs, self.settings.seed):
+                    learned += stand_ins
+            objective = context.objective(for_head=True)
+            head = fit_linear_head(learned, start, context.codec, objective, self.settings.head_c)
+            return {"out.weight": head[:-1].T, "out.bias": head[-1], **kept}
 
-        head = self._context.journal.remember(f"{self._stage}-head", fit)
+        head = context.journal.remember(f"{self._stage}-head", fit)
+        if "rows" in head:
+            self.frozen = context.dataset.train.take(head.pop("rows")), head.pop("vectors")
         self.model.head.load_state_dict({name: torch.from_numpy(a) for name, a in head.items()})
         if result := self._task.validate():
-            self.error = result.error
+            self.error = self.head_error = result.error
             console.say(f"Head on frozen features: validation {result}")
 
-    def _head_order(self) -> Rows:
-        """Shuffled, with a row of each class first, so that any start of it can fit a head."""
-        order = np.random.default_rng(self._settings.seed).permutation(len(self._train))
-        firsts = np.unique(self._train.targets[order], return_index=True)[1]
-        return np.concatenate([order[firsts], np.delete(order, firsts)])
+    def _vector_counts(self, rows: Rows) -> Rows:
+        return np.maximum(self._train.tokens.unit_counts, self._train.tokens.window_counts)[rows]
 
-    def _features_until(self, rows: Rows, deadline: float | None) -> Floats:
-        runner, tokens, replay = self._feature_runner(), self._train.tokens, self._settings.plan
+    def _head_rows(self, most_vectors: int) -> Rows:
+        """Shuffled, with a row of each class first, so that any start of them can fit a head."""
+        order = np.random.default_rng(self.settings.seed).permutation(len(self._train))
+        firsts = np.unique(self._train.examples.strata[order], return_index=True)[1]
+        order = np.concatenate([order[firsts], np.delete(order, firsts)])
+        fitting = int(np.searchsorted(self._vector_counts(order).cumsum(), most_vectors, "right"))
+        return order[: max(fitting, len(firsts))]
+
+    def _features_until(self, rows: Rows, deadline: float | None) -> tuple[Floats, int]:
+        """The features of as many of `rows` as there is time for, and that number."""
+        runner, tokens, replay = self._feature_runner(), self._train.tokens, self.settings.plan
         enough = replay.head_rows.get(self._stage, len(rows)) if replay else len(rows)
-        classes = len(self._context.dataset.labels)
-        fit_cost = seconds_per_row(self.base.spec.encoder.width, classes)
+        classes = len(np.unique(self._train.examples.strata))
+        each = seconds_per_vector(self.base.spec.feature_width, len(self._context.codec.outputs))
+        fit_seconds = each * self._vector_counts(rows).cumsum()
         batches, done = [], 0
         with console.progress("Reading the texts") as advance:
-            for batch in within_budget(rows, tokens.lengths, runner.token_budget):
-                batches.append(runner(tokens.take(batch)))
+            for batch in within_budget(rows, tokens.text_lengths, runner.token_budget):
+                batches.append(run_all(runner, tokens.take(batch)))
                 done += len(batch)
                 advance(done, len(rows), "")
-                late = deadline is not None and time.monotonic() + done * fit_cost > deadline
+                late = deadline is not None and time.monotonic() + fit_seconds[done - 1] > deadline
                 if done >= enough or (late and done >= classes):
                     break
         self._context.journal.plan.head_rows.pop(self._stage, None)
         if done < len(rows):
             self._context.journal.plan.head_rows[self._stage] = done
             console.say(f"To keep the time limit, the head learns from {done:,} rows.")
-        return np.concatenate(batches)
+        return np.concatenate(batches), done
 
     def fine_tune(
         self,
@@ -161,24 +164,25 @@ class Trial:
         most_steps: int | None = None,
     ) -> None:
         """`closing_tokens` will be scored after it, and before the deadline too."""
-        settings, context, tokens = self._settings, self._context, self._train.tokens
-        per_epoch = RowOrder(len(tokens), settings.batch_size, settings.seed).steps_per_epoch
-        steps = math.ceil(per_epoch * defaults.epochs(settings, len(context.dataset.train)))
+        settings, context, tokens = self.settings, self._context, self._train.tokens
+        assert settings.batch_size and settings.epochs and settings.learning_rate
+        steps = math.ceil(math.ceil(len(tokens) / settings.batch_size) * settings.epochs)
         steps = min(steps, most_steps or steps)
-        rate = defaults.learning_rate(settings, self.base.spec.encoder)
         read = [tokens.ids] + ([self._validation.tokens.ids] if self._validation else [])
         return_freed_memory()
         torch.manual_seed(settings.seed)  # LoRA draws its first weights
         with adapted(self.model, settings, np.concatenate(read)):
-            budget = fit_to_memory(self.model, settings, int(tokens.lengths.max()), context.dtype)
+            budget = fit_to_memory(self.model, settings, self._task.longest_window, context.dtype)
             revisions = [Revision(0, steps, budget)]
             if settings.plan and self._stage in settings.plan.revisions:
                 revisions, deadline = list(settings.plan.revisions[self._stage]), None
-            elif deadline is not None and time.monotonic() > deadline and self.base.checkpoint:
+            elif deadline is not None and time.monotonic() > deadline and self.base.source:
                 revisions.append(Revision(0, 0, budget))
             pacer = Pacer(revisions, deadline, closing_tokens + self._task.validation_tokens)
             checkpoints = context.journal.checkpoints(self._stage)
-            loop = Loop(self._task, settings, rate, context.dtype, pacer, checkpoints)
+            loop = Loop(
+                self._task, settings, settings.learning_rate, context.dtype, pacer, checkpoints
+            )
             self.state = loop.run(title, self.error)
             del loop  # its moments, before the table is merged
         return_freed_memory()
@@ -186,3 +190,29 @@ class Trial:
         context.journal.plan.revisions[self._stage] = revisions
         if pacer.at(self.state.step).steps < steps and self._stage == "final":
             console.say(f"The time limit allowed {self.state.step:,} of {steps:,} steps.")
+
+    def prototypes(self, features: Floats | None = None) -> Prototypes:
+        """Of the present weights, from a few training rows of each class, tag or stratum."""
+        side, train = self._side, self._context.dataset.train
+        own = self._rows[self._rows < len(train)]
+        distinct = own[np.unique(train.hashes[own], return_index=True)[1]]  # and so shuffled
+        order = distinct[np.argsort(train.strata[distinct], kind="stable")]
+        strata = train.strata[order]
+        rank = np.arange(len(order)) - np.searchsorted(strata, strata)
+        each = PROTOTYPE_TOKENS / side.tokens.text_lengths.mean() / len(np.unique(strata))
+        rows = order[rank < max(FEWEST_ROWS, each)]
+        sample, places = side.take(rows), side.tokens.output_runs.places(rows)
+        outputs = self.features(sample.tokens) if features is None else features[places]
+        found = features_of(sample, outputs, train.hashes[rows])
+        named = side.targets.ndim == 1  # whether each mean belongs to an output
+        count = len(self._context.codec.outputs) if named else int(found.strata.max()) + 1
+        fresh = Prototypes.of(Runs(found.windows).means(found.vectors), found.strata, count)
+        if (inheritance := self._context.inheritance) is None:
+            return fresh
+        here = np.bincount(side.targets_of(own), minlength=count) if named else None
+        return inheritance.merged(fresh, here)
+
+    def distances(self, prototypes: Prototypes, tokens: Tokens) -> Floats | None:
+        if tokens.anchors is not None or not self.settings.unfamiliar_share:
+            return None
+        return prototypes.distances(tokens.window_runs.means(self.features(tokens)))

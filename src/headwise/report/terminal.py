@@ -18,9 +18,34 @@ _ROWS = {
     "unchecked_rows": "Score on {rows}. There is no record of this model's splits, so rows that\n"
     "trained it could not be left out:",
 }
+_TITLES = {
+    "macro_f1": "macro-F1",
+    "micro_f1": "micro-F1",
+    "entity_f1": "entity F1",
+    "spearman": "Spearman",
+    "pearson": "Pearson",
+    "mae": "mean error",
+    "rmse": "RMSE",
+}
+_BASELINES = {
+    "majority": "commonest class",
+    "mean": "the mean",
+    "tfidf": "TF-IDF from {rows}",
+    "lookup": "names seen in {rows}",
+}
 
 
-def _aligned(rows: list[list[str]]) -> Iterator[str]:
+def metric_title(metric: str) -> str:
+    return _TITLES.get(metric, metric)
+
+
+def shown_metric(metric: str, value: float) -> str:
+    if metric in ("mae", "rmse"):
+        return f"{value:,.0f}" if value >= 1000 else f"{value:.3g}"
+    return f"{value:.3f}" if metric in ("spearman", "pearson") else f"{value:.1%}"
+
+
+def aligned(rows: list[list[str]]) -> Iterator[str]:
     """The first column to the left and the others to the right, also in Chinese."""
     rows = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
@@ -30,25 +55,60 @@ def _aligned(rows: list[list[str]]) -> Iterator[str]:
         yield ("  " + "  ".join(cells)).rstrip()
 
 
-def score_lines(report: Mapping[str, Any]) -> Iterator[str]:
+def score_heading(report: Mapping[str, Any]) -> str:
     rows = plural(report["scored_rows"], "row")
-    yield _ROWS[report["scored_on"]].format(rows=rows, seen=report.get("seen_rows"))
+    return _ROWS[report["scored_on"]].format(rows=rows, seen=report.get("seen_rows"))
+
+
+def score_table(report: Mapping[str, Any]) -> list[list[str]]:
+    ((first, (low, high)),) = report["intervals"].items()
+    metrics = list(report["metrics"])
 
     def line(name: str, scores: Mapping[str, float], interval: str = "") -> list[str]:
-        return [name, f"{scores['accuracy']:.1%}", interval, f"{scores['macro_f1']:.1%}"]
+        head, *rest = (shown_metric(metric, scores[metric]) for metric in metrics)
+        return [
+            name.format(rows=plural(int(scores.get("training_rows", 0)), "row")),
+            head,
+            interval,
+            *rest,
+        ]
 
-    low, high = report["intervals"]["accuracy"]
-    table = [["", "accuracy", "95% interval", "macro-F1"]]
-    table.append(line("this model", report["metrics"], f"{low:.1%} to {high:.1%}"))
-    if tfidf := report["baselines"].get("tfidf"):
-        table.append(line(f"TF-IDF from {plural(tfidf['training_rows'], 'row')}", tfidf))
-    table.append(line("commonest class", report["baselines"]["majority"]))
-    yield from _aligned(table)
+    titles = [metric_title(metric) for metric in metrics]
+    if report["task"] == "multilabel":
+        titles[metrics.index("accuracy")] = "all labels right"
+    table = [["", titles[0], "95% interval", *titles[1:]]]
+    table.append(
+        line(
+            "this model",
+            report["metrics"],
+            f"{shown_metric(first, low)} to {shown_metric(first, high)}",
+        )
+    )
+    table += [
+        line(_BASELINES[name], scores) for name, scores in reversed(report["baselines"].items())
+    ]
+    return table
 
-    if weakest := [c for c in report["classes"] if c["rows"] and c["f1"] < 1][:_SHOWN]:
+
+def score_lines(report: Mapping[str, Any]) -> Iterator[str]:
+    yield score_heading(report)
+    yield from aligned(score_table(report))
+    if (answered := report.get("answered")) and 0 < answered["coverage"] < 1:
+        (metric,) = report["intervals"]
+        yield (
+            f"It abstains on {1 - answered['coverage']:.1%} of these rows, which still count "
+            "above. "
+            f"On the rest, {metric_title(metric)} is "
+            f"{shown_metric(metric, answered['metrics'][metric])}."
+        )
+    if scheme := report.get("tag_scheme"):
+        source = "character offsets" if scheme == "spans" else f"{scheme} tags"
+        yield f"An entity is right if its start, end and type all are. They come from {source}."
+
+    if weakest := [c for c in report.get("classes", []) if c["rows"] and c["f1"] < 1][:_SHOWN]:
         yield "\nWeakest classes:"
-        yield from _aligned(
-            [["", "F1", "precision", "recall", "rows"]]
+        yield from aligned(
+            [["", "F1", "precision", "recall", "entities" if scheme else "rows"]]
             + [
                 [
                     c["label"],
@@ -58,22 +118,35 @@ def score_lines(report: Mapping[str, Any]) -> Iterator[str]:
                 for c in weakest
             ]
         )
-    if confusions := report["confusions"][:_SHOWN]:
+    if confusions := report.get("confusions", [])[:_SHOWN]:
         yield "\nCommonest confusions (label -> prediction):"
-        yield from _aligned(
+        yield from aligned(
             [[f"{c['label']} -> {c['prediction']}", plural(c["rows"], "row")] for c in confusions]
         )
 
 
-def training_lines(report: Mapping[str, Any], out: object) -> Iterator[str]:
-    yield from score_lines(report)
+def saved_line(report: Mapping[str, Any], out: object) -> str:
     model = "a model trained from scratch"
     if report["base"] is not None:
         tuned = report["kept"] == "fine_tuned"
         model = f"{report['base']}, {'fine-tuned' if tuned else 'frozen, with a fitted head'}"
-    yield "\n" + printable(f"Saved to {out} after {report['seconds']:,.0f} s: {model}.")
+    page = f" The report is {out}.report.html." if "findings" in report else ""
+    return printable(f"Saved to {out} after {report['seconds']:,.0f} s: {model}.{page}")
 
 
 def prediction_line(text: str, result: Mapping[str, Any]) -> str:
-    shown = "(blank text: abstains)" if result["abstain"] else printable(text)
-    return f"{printable(str(result['prediction']))}\t{result['confidence']:.3f}\t{shown}"
+    """The prediction, how sure it is, and the text, with tabs between."""
+    prediction, certainty = result["prediction"], result["confidence"]
+    if isinstance(prediction, list):
+        items = [
+            f"{i['label']}: {i['text']}" if isinstance(i, dict) else str(i) for i in prediction
+        ]
+        prediction = " | ".join(items) or "(none)"
+    if certainty is None:
+        prediction = f"{prediction:.6g}"
+        certainty = f"{result['low']:.4g} to {result['high']:.4g}" if "low" in result else ""
+    else:
+        certainty = f"{certainty:.3f}"
+    shown = f"(abstains: {result['abstain_reason']}) " if result["abstain"] else ""
+    shown += printable(text)
+    return f"{printable(str(prediction))}\t{certainty}\t{shown}"

@@ -1,16 +1,97 @@
 """Which rows may count in a score, and what the score is set beside."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from headwise import console
 from headwise.data.examples import Examples
+from headwise.data.labels import names_in, renamed, spelling_key
 from headwise.errors import InputError
-from headwise.metrics.baselines import majority, sample_for_tfidf, tfidf_predictions
-from headwise.metrics.classification import headline
-from headwise.runtime.folder import Card
+from headwise.metrics.baselines import MOST_CHARACTERS, sample_of
+from headwise.metrics.calibration import Floats
+from headwise.runtime import abstention
+from headwise.runtime.codecs import Codec
 from headwise.runtime.splits import SplitRecord
+
+_NEED_NO_ROWS = ("majority", "mean")
+
+
+@dataclass(frozen=True)
+class Scored:
+    """Labelled rows with a model's answers."""
+
+    examples: Examples
+    answers: list[Any]
+    right: NDArray[np.bool_]
+    confidence: Floats | None
+    reasons: list[str | None]  # for abstaining
+
+    @classmethod
+    def of(
+        cls, codec: Codec, examples: Examples, logits: Floats, distances: Floats | None
+    ) -> "Scored":
+        answers, results = (read(logits, examples.texts) for read in (codec.answers, codec.decode))
+        abstention.mark(results, distances, codec.card.abstention)
+        confidence = [result["confidence"] for result in results]
+        return cls(
+            examples,
+            answers,
+            codec.agree(examples.labels, answers),
+            None if confidence[0] is None else np.array(confidence),
+            [result["abstain_reason"] for result in results],
+        )
+
+    @classmethod
+    def joined(cls, examples: Examples, parts: Sequence["Scored"]) -> "Scored":
+        confidences = [part.confidence for part in parts if part.confidence is not None]
+        return cls(
+            examples,
+            [answer for part in parts for answer in part.answers],
+            np.concatenate([part.right for part in parts]),
+            np.concatenate(confidences) if confidences else None,
+            [reason for part in parts for reason in part.reasons],
+        )
+
+    @property
+    def abstain(self) -> NDArray[np.bool_]:
+        return np.array([reason is not None for reason in self.reasons])
+
+    def respelled(self, codec: Codec) -> "Scored":
+        """With the answers spelled as the rows' labels are."""
+        given = {name for answer in self.answers for name in names_in(answer)}
+        theirs = {spelling_key(name): name for name in self.examples.name_counts}
+        changes = {name: theirs.get(spelling_key(name), name) for name in given}
+        answers = [renamed(answer, changes) for answer in self.answers]
+        return replace(self, answers=answers, right=codec.agree(self.examples.labels, answers))
+
+    def score(self, codec: Codec) -> dict[str, Any]:
+        """Of every row, and apart from that of those on which the model did not abstain."""
+        kept = np.flatnonzero(~self.abstain)
+        truth, answers = self.examples.take(kept).labels, [self.answers[row] for row in kept]
+        answered = {
+            "coverage": len(kept) / len(self.answers),
+            "metrics": codec.metrics(truth, answers) if len(kept) else None,
+        }
+        return codec.score(self.examples, self.answers) | {"answered": answered}
+
+
+def outdone_by(score: dict[str, Any]) -> str | None:
+    """The baseline that the model is no better than, if there is one."""
+    ((metric, (low, _)),), ours = score["intervals"].items(), score["metrics"]
+    for name, theirs in score["baselines"].items():
+        if name not in _NEED_NO_ROWS:
+            beaten = ours[metric] > theirs[metric] or ours[metric] >= 0.99
+        else:  # where one class dominates, a useful model gains little accuracy but much macro-F1
+            beaten = (
+                low > theirs[metric] or ours.get("macro_f1", 0) - theirs.get("macro_f1", 0) >= 0.1
+            )
+        if not beaten:
+            return str(name)
+    return None
 
 
 def unseen_rows(
@@ -30,20 +111,30 @@ def unseen_rows(
         )
     if count:
         console.warn(f"Left out {console.plural(count, 'row')} that trained or chose the model.")
-    return examples.take(np.flatnonzero(~seen)), {"scored_on": "unseen_rows", "seen_rows": count}
+    return examples.where(~seen), {"scored_on": "unseen_rows", "seen_rows": count}
 
 
-def baseline_scores(card: Card, scored: Examples, train: Examples | None) -> dict[str, Any]:
-    labels = scored.labels
-    commonest = (
-        card.labels[int(np.argmax(card.class_rows))] if card.class_rows else majority(labels)
-    )
-    baselines: dict[str, Any] = {"majority": headline(labels, [commonest] * len(labels))}
-    if train is not None:
-        fair = train.take(np.flatnonzero(~np.isin(train.hashes, scored.hashes)))
-        if not len(fair):
-            raise InputError("--train holds only the rows being scored; the baseline needs others.")
-        sample = sample_for_tfidf(fair)
-        scores = headline(labels, tfidf_predictions(sample, scored.texts))
-        baselines["tfidf"] = scores | {"training_rows": len(sample)}
-    return baselines
+def apart_from(train: Examples, scored: Examples) -> Examples:
+    fair = train.where(~np.isin(train.hashes, scored.hashes))
+    if not len(fair):
+        raise InputError("--train holds only the rows being scored; the baseline needs others.")
+    return fair
+
+
+def baseline_scores(
+    codec: Codec,
+    turns: Sequence[tuple[Examples | None, Examples]],
+    characters: int = MOST_CHARACTERS,
+) -> dict[str, Any]:
+    """Each turn is the rows to learn from, if any, and the rows to answer."""
+    answers: dict[str, list[Any]] = {}
+    for learned, scored in turns:
+        sample = learned and sample_of(learned, characters)
+        for name, given in codec.baselines(sample, scored).items():
+            answers.setdefault(name, []).extend(given)
+    truth = [label for _, scored in turns for label in scored.labels]
+    rows = {"training_rows": len(sample or ())}
+    return {
+        name: codec.metrics(truth, given) | ({} if name in _NEED_NO_ROWS else rows)
+        for name, given in answers.items()
+    }

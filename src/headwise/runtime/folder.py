@@ -10,20 +10,22 @@ import re
 import shutil
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, PositiveFloat, ValidationError
+from pydantic import Field, NonNegativeFloat, PositiveFloat, ValidationError
 
-from headwise.data.examples import LabelType
+from headwise.data.labels import LabelType
 from headwise.errors import InputError
 from headwise.runtime.files import flush_to_disk, write_text
 from headwise.spec.config import describe
 from headwise.spec.model import ModelSpec, Spec
+from headwise.spec.settings import TaskName
 
 FORMAT_VERSION = 1
 MANIFEST = "headwise.json"
 WEIGHTS = "model.safetensors"
 TOKENIZER = "tokenizer.json"
+PROTOTYPES = "prototypes.safetensors"
 _PART = r"^classifier-[0-9a-f]{12}$"
 
 
@@ -31,16 +33,43 @@ class Part(Spec):
     folder: Annotated[str, Field(pattern=_PART)]  # so it cannot lead elsewhere
     spec: ModelSpec
     max_length: int
+    truncate: bool = False
 
 
 class Columns(Spec):
     text: list[str]
-    label: str
+    label: str | list[str]
+
+    @classmethod
+    def of(cls, text: list[str], label: list[str]) -> Self:
+        return cls(text=text, label=label[0] if len(label) == 1 else label)
+
+    @property
+    def label_columns(self) -> list[str]:
+        return [self.label] if isinstance(self.label, str) else self.label
+
+
+class Scale(Spec):
+    """Of the numbers that a regressor learned from."""
+
+    mean: float
+    deviation: PositiveFloat
+    low: float
+    high: float
 
 
 class Calibration(Spec):
     temperature: PositiveFloat = 1.0
     fitted_on: Literal["validation", "cross_validation", "nothing"] = "nothing"
+    thresholds: list[float] | None = None  # the probability at which each label is given
+    margin: float | None = None  # within which nine of ten predicted numbers lie
+    outside_penalty: float = 0.0  # taken from the logit of a tagger's O
+
+
+class Abstention(Spec):
+    distance_limit: PositiveFloat | None = None  # from the prototypes; further is unfamiliar
+    precision: float | None = None  # that answers at `least_confidence` or more are sure to have
+    least_confidence: float | None = None
 
 
 class Origin(Spec):
@@ -49,17 +78,23 @@ class Origin(Spec):
     seed: int
     data_fingerprint: str
     split_fingerprint: str
+    ancestors_recorded: bool = True  # False if it continues a model whose splits were unknown
 
 
 class Card(Spec):
     """What is known of a model besides its weights. Of the data it holds aggregates only."""
 
-    task: Literal["classify"] = "classify"
-    labels: list[str]
+    task: TaskName = "classify"
+    labels: list[str]  # classes, labels or entity types
     label_type: LabelType = "text"
     class_rows: list[int] | None = None
+    tags: list[str] | None = None  # a tagger's outputs, if not O and then B and I of each label
+    never_empty: bool = False  # whether every training row had one of several labels
+    scale: Scale | None = None
+    window_sharpness: NonNegativeFloat = 2.0  # 0 takes the mean of windows, and more their maximum
     columns: Columns | None = None
     calibration: Calibration = Calibration()
+    abstention: Abstention = Abstention()
     origin: Origin | None = None
 
 
@@ -114,6 +149,6 @@ def publish(staged: Path, manifest: Manifest, out: Path) -> None:
     # Also the parts of a run that was killed here, which no manifest lists.
     for folder in {path.name for path in out.iterdir() if re.fullmatch(_PART, path.name)} - new:
         with suppress(OSError):  # on Windows, a server may still have them open
-            for name in (WEIGHTS, TOKENIZER):
+            for name in (WEIGHTS, TOKENIZER, PROTOTYPES):
                 (out / folder / name).unlink(missing_ok=True)
             (out / folder).rmdir()

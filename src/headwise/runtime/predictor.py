@@ -3,208 +3,276 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from headwise import console
-from headwise.data.batching import by_length
-from headwise.data.columns import holds_predictions, label_column, text_column
-from headwise.data.examples import Examples, labelled
-from headwise.data.reading import CHUNK_ROWS, format_of, known_format, read_chunks, read_tables
+from headwise.data.batching import within_budget
+from headwise.data.columns import holds_predictions, label_columns, text_columns
+from headwise.data.examples import Examples, labelled, read_texts
+from headwise.data.labels import spelling_key
+from headwise.data.reading import CHUNK_ROWS, Options, known_format, read_chunks, read_tables
 from headwise.data.table import Table, from_object
-from headwise.data.tokenizing import Tokenizer, Tokens
-from headwise.data.writing import write_results
+from headwise.data.tokenizing import Tokenizer
+from headwise.data.writing import check_output, write_results
 from headwise.errors import InputError, listing
 from headwise.metrics.calibration import Floats
-from headwise.runtime.codec import ClassifyCodec, Label, Prediction
+from headwise.runtime import abstention
+from headwise.runtime.codecs import Prediction, codec_for
 from headwise.runtime.files import locked, refuse_overlap, replacing
-from headwise.runtime.folder import Card
+from headwise.runtime.folder import Card, Columns
+from headwise.runtime.prototypes import Prototypes
+from headwise.runtime.running import Runner, run_all, warn_of_cuts
 from headwise.runtime.splits import SplitRecord
 
+if TYPE_CHECKING:
+    from headwise.runtime.evaluation import Scored
 
-class Runner(Protocol):
-    """Arrays in, arrays out."""
-
-    token_budget: int
-
-    def __call__(self, batch: Tokens) -> Floats: ...
+Names = str | Sequence[str] | None
+_CHARACTERS_AT_ONCE = 1_000_000
 
 
-def run_all(runner: Runner, tokens: Tokens) -> Floats:
-    """The outputs for one or more texts, in their order."""
-    batches = list(by_length(np.arange(len(tokens)), tokens.lengths, runner.token_budget))
-    outputs = np.concatenate([runner(tokens.take(rows)) for rows in batches])
-    return outputs[np.argsort(np.concatenate(batches))]
-
-
-def warn_of_cuts(cut: int, rows: int, max_length: int) -> None:
-    if cut:
-        console.warn(
-            f"{cut:,} of {console.plural(rows, 'text')} ran past {max_length:,} tokens; "
-            "the model reads only that many from the start of each."
-        )
+class Chunk(NamedTuple):
+    table: Table
+    texts: list[str]
+    results: list[Prediction]
 
 
 class Predictor:
+    """In its methods, `reading` is any of `encoding`, `sheet` and `header`."""
+
     def __init__(
-        self, card: Card, tokenizer: Tokenizer, runner: Runner, splits: SplitRecord | None = None
+        self,
+        card: Card,
+        tokenizer: Tokenizer,
+        runner: Runner,
+        splits: SplitRecord | None = None,
+        prototypes: Prototypes | None = None,
     ) -> None:
+        """With `prototypes`, the runner gives the features after the logits."""
         self.card = card
+        self.prototypes = prototypes
         self.tokenizer = tokenizer
         self.runner = runner
         self.splits = splits
-        self.codec = ClassifyCodec(card)
+        self.codec = codec_for(card)
         self.report: dict[str, Any] | None = None  # set on the model that `train` returns
 
     def __repr__(self) -> str:
-        return f"<headwise classifier: {listing(self.labels)}>"
+        return f"<headwise {self.codec.kind}{': ' * bool(self.labels)}{listing(self.labels)}>"
 
     @property
-    def labels(self) -> list[Label]:
+    def labels(self) -> list[Any]:
         return self.codec.labels
 
-    def logits(self, texts: Sequence[str]) -> Floats:
-        """Uncalibrated outputs, one column for each of `labels`."""
-        outputs, cut = [], 0
-        with console.progress("Predicting") as advance:
-            for start in range(0, max(len(texts), 1), CHUNK_ROWS):
-                logits, cut_here = self._run(texts[start : start + CHUNK_ROWS])
-                outputs.append(logits)
-                cut += cut_here
-                advance(start + len(logits), len(texts), "")
-        warn_of_cuts(cut, len(texts), self.tokenizer.max_length)
-        return np.concatenate(outputs)
+    @property
+    def knows_its_rows(self) -> bool:
+        """Whether every row that it or an ancestor has seen is on record."""
+        origin = self.card.origin
+        return self.splits is not None and (origin is None or origin.ancestors_recorded)
 
-    def predict(
-        self, data: Any, *, text: str | Sequence[str] | None = None, encoding: str | None = None
-    ) -> list[Prediction]:
+    def logits(self, texts: Sequence[str]) -> Floats:
+        """Uncalibrated outputs: a row for each text, or for each of a tagger's units."""
+        return self._outputs(texts)[0]
+
+    def answers(self, texts: Sequence[str]) -> list[Any]:
+        """In the form of labels. For probing the model, so without progress or warnings."""
+        return self.codec.answers(self._run(texts, lambda done: None)[0], texts)
+
+    def judge(self, examples: Examples) -> "Scored":
+        from headwise.runtime.evaluation import Scored
+
+        return Scored.of(self.codec, examples, *self._outputs(examples.texts))
+
+    def predict(self, data: Any, *, text: Names = None, **reading: Any) -> list[Prediction]:
         """A prediction for each row of a file, table or list of texts, or for one text."""
-        return [result for _, results in self.stream(data, text, encoding) for result in results]
+        return [row for chunk in self.stream(data, text=text, **reading) for row in chunk.results]
 
     def predict_to(
         self,
         data: Any,
         out: str | os.PathLike[str],
         *,
-        text: str | Sequence[str] | None = None,
-        encoding: str | None = None,
+        text: Names = None,
         overwrite: bool = False,
+        **reading: Any,
     ) -> int:
         """Write each row with its prediction to the file `out`, and return how many there were."""
-        out, source, rows = Path(out), _as_path(data), 0
-        format_of(out)
-        refuse_overlap(out, [source] if source else [])
+        out, source, rows = Path(out), self._source(data), 0
+        refuse_overlap(out, [source] if isinstance(source, Path) else [])
 
-        def counted() -> Iterator[tuple[Table, list[Prediction]]]:
+        def counted(chunks: Iterable[Chunk]) -> Iterator[tuple[Table, list[Prediction]]]:
             nonlocal rows
-            for table, results in self.stream(data, text, encoding):
-                rows += len(results)
-                yield table, results
+            for chunk in chunks:
+                rows += len(chunk.results)
+                yield chunk.table, chunk.results
 
         with locked(out):
             _check_replaceable(out, overwrite)
+            check_output(out, source, self._options(text, None, reading))
+            chunks = self.stream(source, text=text, **reading)
+            first = next(chunks)
+            example = self.codec.example(first.texts[0] if first.texts else "")
+            abstention.mark([example], np.zeros(1), self.card.abstention)
+            example["abstain_reason"] = "blank"
             with replacing(out) as partial, partial.open("wb") as file:
-                write_results(file, out, counted(), self.codec.example())
+                write_results(file, out, counted(chain([first], chunks)), example)
         return rows
 
-    def stream(
-        self, data: Any, text: str | Sequence[str] | None = None, encoding: str | None = None
-    ) -> Iterator[tuple[Table, list[Prediction]]]:
+    def stream(self, data: Any, *, text: Names = None, **reading: Any) -> Iterator[Chunk]:
         """Runs of rows with their predictions, so that a file need not fit in memory."""
-        source = _as_path(data)
-        tables: Iterable[Table] = (
-            read_chunks(source, encoding)
-            if source
-            else [from_object([data] if isinstance(data, str) else data)]
-        )
-        column, rows, cut = None, 0, 0
+        source, options = self._source(data), self._options(text, None, reading)
+        tables = read_chunks(source, options) if isinstance(source, Path) else [source]
+        columns, rows, cut = None, 0, 0
         with console.progress("Predicting") as advance:
+
+            def counted(done: int) -> None:
+                advance(rows + done, None, "rows")
+
             for table in tables:
-                if column is None:
-                    column = self.text_column(table, text)
-                    if source:
-                        console.say(f"Reading text from the column {column!r}.")
-                texts = table.texts(column)
-                logits, cut_here = self._run(texts)
+                if columns is None:
+                    columns = self._text_columns(table, _as_names(text))
+                    if table is not source:
+                        console.say(f"Reading text from {listing(columns)}.")
+                texts = read_texts(table, columns, self.card.task)
+                logits, distances, cut_here = self._run(texts, counted)
                 rows, cut = rows + len(texts), cut + cut_here
-                advance(rows, None, "rows")
-                yield table, self.codec.decode(logits, texts)
-        warn_of_cuts(cut, rows, self.tokenizer.max_length)
+                results = self.codec.decode(logits, texts)
+                abstention.mark(results, distances, self.card.abstention)
+                yield Chunk(table, texts, results)
+        warn_of_cuts(cut, rows, self.tokenizer.framing.max_length)
 
     def evaluate(
         self,
         data: Any,
         *,
-        text: str | Sequence[str] | None = None,
-        label: str | None = None,
-        encoding: str | None = None,
+        text: Names = None,
+        label: Names = None,
         train: Any = None,
         include_seen: bool = False,
+        **reading: Any,
     ) -> dict[str, Any]:
         """Score the rows of `data` that neither trained nor chose this model.
 
-        `train` is data for the TF-IDF baseline to learn from, since a model holds no rows.
+        `train` is data for the baselines to learn from, since a model holds no rows.
         """
-        from headwise.runtime.evaluation import baseline_scores, unseen_rows
+        from headwise.runtime.evaluation import apart_from, baseline_scores, unseen_rows
 
-        def examples(source: Any) -> tuple[Examples, str, str]:
-            tables = read_tables(source, encoding)
-            own = self.card.columns.label if self.card.columns else None
-            named = label or (own if own in tables[0].columns else None)
-            text_name = self.text_column(tables[0], text, named)
-            label_name = label_column(tables[0], named, text_name)
-            rows = labelled(tables, text_name, label_name).spelled_as(self.card.labels)
-            return rows, text_name, label_name
-
-        every, text_name, label_name = examples(data)
-        console.say(f"Reading text from the column {text_name!r} and labels from {label_name!r}.")
-        if not {*every.labels} & {*self.card.labels}:
-            raise InputError(
-                f"No label in the column {label_name!r} ({listing(sorted({*every.labels}))}) "
-                f"is one of the model's ({listing(self.card.labels)})."
-            )
-        scored, provenance = unseen_rows(every, self.splits, include_seen)
-        baselines = baseline_scores(
-            self.card, scored, None if train is None else examples(train)[0]
-        )
+        every, columns = self.labelled(data, text=text, label=label, **reading)
+        rows, provenance = unseen_rows(every, self.splits, include_seen)
+        if provenance["scored_on"] == "unseen_rows" and not self.knows_its_rows:
+            provenance["scored_on"] = "unchecked_rows"
+        learned = None
+        if train is not None:
+            learned = apart_from(self.labelled(train, text=text, label=label, **reading)[0], rows)
         return {
             "rows": every.rows_read,
-            "text": [text_name],
-            "label": label_name,
-            **self.codec.score(self.logits(scored.texts), scored.labels),
+            **columns.model_dump(),
+            **self.judge(rows).score(self.codec),
             **provenance,
-            "baselines": baselines,
+            "baselines": baseline_scores(self.codec, [(learned, rows)]),
         }
 
-    def text_column(
-        self, table: Table, named: str | Sequence[str] | None, label: str | None = None
-    ) -> str:
-        """The column named, else the one that the model was trained on, else the evident one."""
-        own = self.card.columns
-        if not named and own and all(name in table.columns for name in own.text):
-            named = own.text
-        named = [named] if isinstance(named, str) else named
-        return text_column(table, named, label or (own.label if own else None))
+    def labelled(
+        self, data: Any, *, text: Names = None, label: Names = None, **reading: Any
+    ) -> tuple[Examples, Columns]:
+        """The rows of `data` for this model's task, and the columns that they came from."""
+        card, tables = self.card, read_tables(data, self._options(text, label, reading))
+        own = card.columns.label_columns if card.columns else []
+        named = _as_names(label) or _if_present(own, tables[0])
+        texts = self._text_columns(tables[0], _as_names(text), named)
+        labels = label_columns(tables[0], named, texts)
+        console.say(f"Reading text from {listing(texts)} and labels from {listing(labels)}.")
+        rows = labelled(tables, texts, labels, card.task, card.labels).spelled_as(card.labels)
+        self.check_readable(rows, columns := Columns.of(texts, labels))
+        return rows, columns
 
-    def _run(self, texts: Sequence[str]) -> tuple[Floats, int]:
-        if not texts:
-            return np.empty((0, len(self.labels))), 0
-        tokens = self.tokenizer.encode(texts)
-        logits = run_all(self.runner, tokens)
-        if not np.isfinite(logits).all():
+    def check_readable(self, rows: Examples, columns: Columns) -> None:
+        own, labels = self.card.columns, self.card.labels
+        if own and len(own.text) != len(columns.text):
             raise InputError(
-                "The model gave a score that is not a number: its weights are damaged."
+                f"The model reads {listing(own.text)}, and not {listing(columns.text)}."
             )
-        return logits, int(tokens.cut.sum())
+        if rows.name_counts and not {*map(spelling_key, rows.name_counts)} & {
+            *map(spelling_key, labels)
+        }:
+            raise InputError(
+                f"No label in {listing(columns.label_columns)} "
+                f"({listing(sorted(rows.name_counts))}) "
+                f"is one of the model's ({listing(labels)})."
+            )
+
+    def _options(self, text: Names, label: Names, reading: dict[str, Any]) -> Options:
+        own = self.card.columns
+        expected = [*(_as_names(text) or (own.text if own else ())), *_as_names(label)]
+        return Options(names=tuple(expected), **reading)
+
+    def _source(self, data: Any) -> Path | Table:
+        """A string is a text unless it is named like a data file and could be one."""
+        is_named = isinstance(data, str) and len(data) < 250 and known_format(Path(data))
+        if isinstance(data, os.PathLike) or (is_named and (" " not in data or Path(data).exists())):
+            return Path(data)
+        if isinstance(data, str) and data.strip(" ./") and len(data) < 250 and os.path.isdir(data):  # noqa: PTH112 (never raises)
+            if not {"/", os.sep} & {*data}:
+                raise InputError(
+                    f"{data!r} is a folder. Pass './{data}', or [{data!r}] for a text."
+                )
+            return Path(data)
+        if isinstance(data, Table):
+            return data
+        own = self.card.columns
+        rows = [data] if isinstance(data, str) else data
+        if self.card.task == "tag" and isinstance(rows, list) and {*map(type, rows)} == {list}:
+            rows = {"tokens": rows}
+        return from_object(rows, own.text if own else ["text", "text_pair"])
+
+    def _text_columns(self, table: Table, named: list[str], label: Sequence[str] = ()) -> list[str]:
+        """Those named, else those that the model was trained on, else the evident ones."""
+        own = self.card.columns
+        if own is None:
+            return text_columns(table, named, label, 1 if self.card.task == "tag" else None)
+        labels = label or _if_present(own.label_columns, table)
+        return text_columns(table, named or _if_present(own.text, table), labels, len(own.text))
+
+    def _outputs(self, texts: Sequence[str]) -> tuple[Floats, Floats | None]:
+        with console.progress("Predicting") as advance:
+            logits, distances, cut = self._run(texts, lambda done: advance(done, len(texts), ""))
+        warn_of_cuts(cut, len(texts), self.tokenizer.framing.max_length)
+        return logits, distances
+
+    def _run(self, texts: Sequence[str], advance: Any) -> tuple[Floats, Floats | None, int]:
+        """The logits, the strangeness of each text, and how many texts were cut."""
+        width, cut = len(self.codec.outputs), 0
+        parts: list[Floats] = [np.empty((0, width), np.float32)]
+        distances: list[Any] = []
+        sizes = np.fromiter(map(len, texts), np.int64, len(texts))
+        for rows in within_budget(np.arange(len(texts)), sizes, _CHARACTERS_AT_ONCE, CHUNK_ROWS):
+            tokens = self.tokenizer.encode(texts[rows[0] : rows[-1] + 1])
+            outputs = run_all(self.runner, tokens)
+            if not np.isfinite(outputs).all():
+                raise InputError(
+                    "The model gave a score that is not a number: its weights are damaged."
+                )
+            parts.append(self.codec.logits(outputs[:, :width].copy(), tokens))
+            if self.prototypes:
+                found = self.prototypes.distances(tokens.window_runs.means(outputs[:, width:]))
+                assert found is not None  # or the model would have no limit for them
+                distances.append(self.codec.strangeness(parts[-1], found))
+            cut += int(tokens.cut.sum())
+            advance(int(rows[-1]) + 1)
+        return np.concatenate(parts), np.concatenate(distances) if distances else None, cut
 
 
-def _as_path(data: Any) -> Path | None:
-    """A string is a text unless it is named like a data file and could be one."""
-    if isinstance(data, str) and len(data) < 250 and known_format(Path(data)):
-        return Path(data) if " " not in data or Path(data).exists() else None
-    return Path(data) if isinstance(data, os.PathLike) else None
+def _as_names(names: Names) -> list[str]:
+    return [names] if isinstance(names, str) else list(names or ())
+
+
+def _if_present(names: list[str], table: Table) -> list[str]:
+    """Without a header, `column_2` of one file need not be what it was in another."""
+    return names if table.named and table.columns.keys() >= {*names} else []
 
 
 def _check_replaceable(out: Path, overwrite: bool) -> None:
@@ -221,6 +289,6 @@ def _check_replaceable(out: Path, overwrite: bool) -> None:
     if overwrite or not out.stat().st_size:
         return
     with suppress(InputError):
-        if holds_predictions(next(read_chunks(out))):
+        if holds_predictions(next(read_chunks(out, Options(silent=True)))):
             return
     raise InputError(f"{out} exists and does not hold predictions. --overwrite replaces it.")

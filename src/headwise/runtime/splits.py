@@ -22,6 +22,14 @@ class SplitRecord:
     validation: Hashes
     test: Hashes
 
+    def __add__(self, other: "SplitRecord") -> "SplitRecord":
+        sides = ("train", "validation", "test")
+        return SplitRecord(*(np.union1d(getattr(self, s), getattr(other, s)) for s in sides))
+
+    @property
+    def held(self) -> Hashes:
+        return np.concatenate([self.validation, self.test])
+
     @property
     def seen(self) -> Hashes:
         """Texts that trained the model or chose it."""
@@ -38,6 +46,9 @@ class SplitRecord:
         with replacing(path) as partial, partial.open("wb") as file:
             np.savez(file, train=self.train, validation=self.validation, test=self.test)
         return path
+
+
+NO_SPLITS = SplitRecord(*[np.empty(0, np.uint64)] * 3)
 
 
 def find_record(model: Path, fingerprint: str) -> SplitRecord | None:

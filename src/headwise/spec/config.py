@@ -56,9 +56,10 @@ def gather(config: Path | None, keywords: Mapping[str, Any]) -> dict[str, Any]:
     if keywords.get("arch") or keywords.get("base"):  # either overrules the other
         given = {key: value for key, value in given.items() if key not in ("arch", "base")}
     given |= {key: value for key, value in keywords.items() if value is not None}
-    if isinstance(given.get("text"), str):
-        given["text"] = [given["text"]]
-    for key in ("base", "time_limit"):
+    for key in ("text", "label"):
+        if isinstance(given.get(key), str):
+            given[key] = [given[key]]
+    for key in ("base", "time_limit", "sheet", "retain"):
         if isinstance(given.get(key), Path | int | float):
             given[key] = str(given[key])
     return given

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, model_validator
 
-from headwise.spec.settings import PoolingMode
+from headwise.spec.settings import PairMode, PoolingMode
 
 Activation = Literal["gelu", "gelu_tanh", "relu", "silu", "tanh"]
 
@@ -86,12 +86,24 @@ class HeadSpec(Spec):
 
 
 class ModelSpec(Spec):
-    """An encoder pooled to one vector for each text, and optionally a head on that vector."""
+    """An encoder, its pooling to one vector for each text, and optionally a head."""
 
     encoder: EncoderSpec
-    pooling: PoolingMode = "mean"
+    pooling: PoolingMode | None = "mean"  # None keeps a vector for each token
     normalize: bool = False
+    pairs: PairMode = "joint"  # "apart" reads two texts separately, and compares their vectors
     head: HeadSpec | None = None
+
+    @property
+    def feature_width(self) -> int:
+        """Of what the head reads."""
+        return 3 * self.encoder.width + 1 if self.pairs == "apart" else self.encoder.width
+
+    @model_validator(mode="after")
+    def _check_mix(self) -> Self:
+        if self.pairs == "apart" and self.pooling is None:
+            raise ValueError("texts that are read apart must be pooled")
+        return self
 
 
 _PRESETS = {"tiny": (128, 2, 4), "small": (256, 4, 4), "base": (768, 12, 12)}

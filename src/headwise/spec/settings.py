@@ -6,6 +6,8 @@ A plain dataclass, so that `--help` need not import pydantic; `config.py` valida
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal, NamedTuple
 
+TaskName = Literal["classify", "multilabel", "regress", "tag"]
+PairMode = Literal["joint", "apart"]
 PoolingMode = Literal["first", "mean", "max", "mean_sqrt_len"]
 Schedule = Literal["linear", "cosine", "inverse-sqrt", "cyclical"]
 Initialisation = Literal["normal", "xavier", "kaiming"]
@@ -33,9 +35,10 @@ def _knob(default: Any, group: str, description: str, **bounds: float) -> Any:
     return field(default=default, metadata={"group": group, "description": description, **bounds})
 
 
-DATA, RECIPE, TUNING, REGULARISING, SCRATCH, MACHINE = (
+DATA, RECIPE, TRUST, TUNING, REGULARISING, SCRATCH, MACHINE = (
     "Data",
     "Recipe",
+    "Abstention and audit",
     "Fine-tuning",
     "Regularisation",
     "From scratch",
@@ -49,30 +52,46 @@ class Settings:
 
     __pydantic_config__ = {"extra": "forbid", "allow_inf_nan": False}  # noqa: RUF012
 
-    text: list[str] | None = _knob(None, DATA, "Column that holds the text.")
-    label: str | None = _knob(None, DATA, "Column that holds the label.")
-    encoding: str | None = _knob(None, DATA, "Encoding of the files, if not UTF-8, such as gbk.")
+    text: list[str] | None = _knob(None, DATA, "Column that holds the text. May repeat.")
+    label: list[str] | None = _knob(None, DATA, "Column of labels. Repeat it for 0/1 columns.")
+    sheet: str | None = _knob(None, DATA, "Sheet of a workbook.")
+    encoding: str | None = _knob(None, DATA, "Encoding of the files, such as gbk.")
+    header: bool | None = _knob(None, DATA, "Whether a line names the columns.")
+    group: str | None = _knob(None, DATA, "Column whose equal values stay on one side of a split.")
+    time: str | None = _knob(None, DATA, "Column of dates; the latest rows are held out.")
     holdout: float | None = _knob(
         None, DATA, "Share of rows held out for validation and test together.", gt=0, le=0.5
     )
-    max_length: int = _knob(512, DATA, "Tokens read from each text.", ge=8)
+    max_length: int | None = _knob(None, DATA, "Tokens in one window of a long text.", ge=8)
+    truncate: bool = _knob(False, DATA, "Read only the first window of a long text.")
+    augment: bool = _knob(False, DATA, "Also train on copies with typos and missing words.")
 
-    task: Literal["classify"] = _knob("classify", RECIPE, "What to learn.")
-    base: str | None = _knob(None, RECIPE, "Hub name or folder of the model to start from.")
+    task: TaskName | None = _knob(None, RECIPE, "What to learn; by default, told from the labels.")
+    base: str | None = _knob(None, RECIPE, "Hub name, checkpoint or headwise model to start from.")
     effort: Literal["quick", "standard", "thorough"] = _knob(
         "standard", RECIPE, "quick fits only a head; thorough races bases and trains longer."
     )
     time_limit: str | None = _knob(None, RECIPE, "Finish within this time: 90s, 10m, 1h30m.")
     seed: int = _knob(0, RECIPE, "Seed of the split, row order and dropout.", ge=0, lt=2**32)
     pooling: PoolingMode | None = _knob(None, RECIPE, "How tokens become one vector.")
+    pairs: PairMode | None = _knob(None, RECIPE, "Whether two texts attend to each other.")
     head_c: float | None = _knob(None, RECIPE, "Inverse L2 penalty of the frozen head.", gt=0)
     class_weights: Literal["none", "balanced"] | dict[str, float] = _knob(
         "none", RECIPE, "A config file may also give a table of label = weight."
     )
 
+    precision: float | None = _knob(
+        None, TRUST, "Abstain so that at least this share of answers is right.", gt=0, lt=1
+    )
+    unfamiliar_share: float = _knob(
+        0.025, TRUST, "Share of ordinary rows abstained on as unfamiliar; 0 for none.", ge=0, le=0.5
+    )
+    retain: str | None = _knob(None, TRUST, "File of an earlier task, to score before and after.")
+    no_report: bool = _knob(False, TRUST, "Skip the audit and its report.")
+
     epochs: float | None = _knob(None, TUNING, "Passes over the rows; by default 1 to 5.", gt=0)
     learning_rate: float | None = _knob(None, TUNING, "Peak rate; by default, by model size.", gt=0)
-    batch_size: int = _knob(32, TUNING, "Rows in one optimiser step.", ge=1)
+    batch_size: int | None = _knob(None, TUNING, "Rows in a step; 32, or fewer long ones.", ge=1)
     schedule: Schedule = _knob("linear", TUNING, "How the rate falls after the warm-up.")
     warmup: float = _knob(0.1, TUNING, "Share of the run spent warming up.", ge=0, lt=1)
     cycles: int = _knob(3, TUNING, "Cycles of the cyclical schedule.", ge=1)

@@ -1,84 +1,128 @@
-"""A classification head fitted on frozen features.
+"""A head fitted on frozen features.
 
 It is a good model in seconds. It also makes fine-tuning short: the encoder's first gradients come
 from a head that is already right, not from a random one.
 """
 
-import warnings
+from dataclasses import dataclass, fields
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LogisticRegression
+import torch
+from scipy.optimize import minimize
+from threadpoolctl import threadpool_limits
 
 from headwise.data.examples import Hashes, Rows
 from headwise.data.splitting import hold_out
-from headwise.metrics.calibration import Floats, brier_score
+from headwise.data.tokens import Runs
+from headwise.metrics.calibration import Floats
+from headwise.runtime.codecs.base import Codec, Targets
+from headwise.runtime.prototypes import whitening
+from headwise.tasks.objectives import Objective
+from headwise.tasks.supervised import Encoded, pool_windows
 
-_C_PATH = (0.3, 1.0, 3.0, 10.0, 30.0, 100.0)
-_C_WITHOUT_EVIDENCE = 10.0
 _FEWEST_ROWS_TO_CHOOSE_C = 50
-# Fine-tuning goes better from a head that is less sure of itself. Calibration undoes this.
-_SOFTENING = 0.6
 
 
-def seconds_per_row(width: int, classes: int) -> float:
+@dataclass(frozen=True)
+class Features:
+    """A vector for each window of each unit. The other fields have an entry for each unit."""
+
+    vectors: Floats
+    windows: Rows
+    targets: Targets
+    weights: Floats
+    strata: Rows
+    hashes: Hashes
+
+    def __add__(self, other: "Features") -> "Features":
+        names = [field.name for field in fields(self)]
+        return Features(*(np.concatenate([getattr(self, n), getattr(other, n)]) for n in names))
+
+    def take(self, units: Rows) -> "Features":
+        vectors = self.vectors[Runs(self.windows).places(units)]
+        return Features(vectors, *(getattr(self, field.name)[units] for field in fields(self)[1:]))
+
+
+def features_of(rows: Encoded, outputs: Floats, hashes: Hashes) -> Features:
+    """`outputs` are what a runner gives for `rows` without the head."""
+    tokens, targets = rows.tokens, rows.targets
+    if tokens.anchors is None:
+        strata = targets if targets.ndim == 1 else rows.examples.strata
+        return Features(outputs, tokens.window_counts, targets, np.ones(len(rows)), strata, hashes)
+    places, anchored = tokens.anchor_places()
+    targets, hashes = targets[anchored], np.repeat(hashes, tokens.unit_counts)[anchored]
+    ones = np.ones(len(targets), np.int64)
+    return Features(outputs[places[anchored]], ones, targets, ones * 1.0, targets, hashes)
+
+
+def seconds_per_vector(width: int, outputs: int) -> float:
     """A cautious guess at the cost of `fit_linear_head`, for keeping a time limit."""
-    return 1e-4 + 2e-8 * width * classes
+    return 1e-4 + 2e-8 * width * outputs
 
 
-def _whitening(centred: Floats, targets: Rows) -> Floats:
-    """A change of basis that damps the directions in which rows of one class differ."""
-    rows, width = centred.shape
-    sums = np.zeros((targets.max() + 1, width), np.float32)
-    np.add.at(sums, targets, centred)
-    means = sums / np.maximum(np.bincount(targets), 1).astype(np.float32)[:, None]
-    residuals = centred - means[targets]
-    variances, directions = np.linalg.eigh((residuals.T @ residuals / rows).astype(np.float64))
-    # Half way, and less with few rows: whitening fully amplifies noise, and validated worse.
-    floor = (0.2 + width / rows) * variances.mean() + 1e-12
-    basis = (directions / (variances + floor) ** 0.25).astype(np.float32)
-    # Bases differ widely in how far their vectors spread; this makes `c` mean the same in all.
-    spread = float(np.sqrt((centred @ basis).var(axis=0).sum())) or 1.0
-    return np.asarray(basis / spread, np.float32)
+class _Problem:
+    """The loss on some rows, as a function of a change to the head in whitened coordinates."""
+
+    def __init__(
+        self, rows: Features, start: Floats, whitened: Floats, codec: Codec, objective: Objective
+    ) -> None:
+        self.rows, self._objective = rows, objective
+        self._sharpness = codec.card.window_sharpness
+        self._inputs = torch.from_numpy(rows.vectors @ whitened[:-1] + whitened[-1])
+        self._before = torch.from_numpy(rows.vectors @ start[:-1] + start[-1])
+        weights = rows.weights * objective.weights(rows.targets)
+        self._total = float(weights.sum())
+        self._shares = torch.from_numpy(weights / self._total).float()
+
+    def logits(self, change: torch.Tensor) -> torch.Tensor:
+        outputs = self._before + torch.addmm(change[-1], self._inputs, change[:-1])
+        return pool_windows(outputs, self.rows.windows, self._sharpness)
+
+    def solve(self, first: torch.Tensor, c: float) -> torch.Tensor:
+        def loss_and_gradient(flat: Floats) -> tuple[float, Floats]:
+            change = torch.from_numpy(flat).float().view(first.shape).requires_grad_()
+            loss = self._objective.losses(self.logits(change), self.rows.targets) @ self._shares
+            loss = loss + change[:-1].square().sum() / (2 * c * self._total)
+            return loss.item(), torch.autograd.grad(loss, change)[0].double().numpy().ravel()
+
+        options = {"maxiter": 200, "gtol": 1e-4, "ftol": 1e-7}
+        with threadpool_limits(1, "blas"):  # SciPy's idle threads would spin against torch's
+            found = minimize(
+                loss_and_gradient,
+                first.numpy().ravel(),
+                jac=True,
+                method="L-BFGS-B",
+                options=options,
+            )
+        return torch.from_numpy(found.x).float().view(first.shape)
 
 
 def fit_linear_head(
-    features: Floats, targets: Rows, hashes: Hashes, weights: Floats, c: float | None
-) -> tuple[Floats, Floats]:
-    """The weight and bias of a logistic regression, with a class for each of `weights`.
+    rows: Features, start: Floats, codec: Codec, objective: Objective, c: float | None
+) -> Floats:
+    """A head is `[width + 1, outputs]`, with the bias last. The penalty is on the distance from
+    `start`. Without `c`, a fifth of these same rows chooses it, so validation stays unused."""
+    centre = rows.vectors.mean(axis=0)
+    basis = whitening(rows.vectors - centre, np.repeat(rows.strata, rows.windows))
+    whitened = np.vstack([basis, -centre @ basis])
+    change = torch.zeros(start.shape)
 
-    Without `c`, a fifth of these same rows chooses it, so validation stays unused.
-    """
-    centre = features.mean(axis=0)
-    basis = _whitening(features - centre, targets)
-    features = (features - centre) @ basis
-    regression = LogisticRegression(warm_start=True, max_iter=200)
-
-    def fit(rows: Rows, c: float) -> tuple[Floats, Floats]:
-        weight = np.zeros((len(weights), features.shape[1]), np.float32)
-        bias = np.full(len(weights), -10, np.float32)  # for a class with no row here
-        present = np.unique(targets[rows])
-        if len(present) == 1:
-            bias[present] = 0
-            return weight, bias
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", ConvergenceWarning)
-            warnings.filterwarnings("ignore", "The number of unique classes")
-            regression.set_params(C=c).fit(features[rows], targets[rows], weights[targets[rows]])
-        sides = np.array([-0.5, 0.5]) if len(present) == 2 else np.ones(len(present))
-        weight[present] = regression.coef_ * sides[:, None]
-        bias[present] = regression.intercept_ * sides
-        return weight, bias
+    def problem(part: Features) -> _Problem:
+        return _Problem(part, start, whitened, codec, objective)
 
     if c is None:
-        c, lowest = _C_WITHOUT_EVIDENCE, np.inf
-        inner, held = hold_out(hashes, targets, len(targets) // 5, seed=0)
-        for candidate in _C_PATH if len(held) >= _FEWEST_ROWS_TO_CHOOSE_C else ():
-            weight, bias = fit(inner, candidate)
-            error = brier_score(features[held] @ weight.T + bias, targets[held], weights)
-            if error >= lowest:
-                break
-            c, lowest = candidate, error
-    weight, bias = fit(np.arange(len(targets)), c)
-    weight = weight @ basis.T
-    return _SOFTENING * weight, _SOFTENING * (bias - weight @ centre)
+        c, lowest = objective.usual_penalty, np.inf
+        sides = hold_out(rows.hashes, rows.strata, len(rows.targets) // 5, seed=0)
+        if len(np.unique(rows.hashes[sides[1]])) >= _FEWEST_ROWS_TO_CHOOSE_C:
+            inner, held = (problem(rows.take(side)) for side in sides)
+            for candidate in objective.penalties:
+                tried = inner.solve(change, candidate)
+                logits = held.logits(tried).numpy()
+                error = codec.error(logits, held.rows.targets, objective.class_weights)
+                if error >= lowest:
+                    break
+                c, lowest, change = candidate, error, tried
+    solved = problem(rows).solve(change, c).numpy()
+    head = whitened @ solved[:-1]
+    head[-1] += solved[-1]
+    return np.asarray(start + head if start.any() else objective.softening * head)

@@ -33,7 +33,7 @@ class Validation:
     metrics: dict[str, float]
 
     def __str__(self) -> str:
-        shown = [f"{name} {value:.1%}" for name, value in self.metrics.items()]
+        shown = [f"{name} {value:.3f}" for name, value in self.metrics.items()]
         return ", ".join([*shown, f"error {self.error:.4f}"])
 
 
@@ -44,8 +44,10 @@ class Task(Protocol):
     lengths: Rows  # tokens in each training row
     row_numbers: Rows  # how the user knows each row
     validation_tokens: int
+    longest_window: int  # the least that must go through the model at once
 
-    def loss_sum(self, rows: Rows) -> Tensor: ...
+    def loss_sum(self, rows: Rows, token_budget: int) -> Tensor:
+        """The budget matters only for a row that exceeds it alone."""
 
     def loss_count(self, rows: Rows) -> float:
         """What the summed loss of a whole batch is divided by."""
@@ -72,6 +74,7 @@ class State:
     stopped: bool = False
     rows_seen: int = 0
     step_seconds: float = 0.0
+    losses: list[float] = field(default_factory=list)  # of each step that was applied
     history: list[dict[str, Any]] = field(default_factory=list)
 
 
@@ -92,7 +95,7 @@ class Loop:
         self._weights = self._optimizer.parameters
         self._best = {name: p.detach().clone() for name, p in self._weights.items()}
         self._device = next(iter(self._weights.values())).device
-        self._order = RowOrder(len(task.lengths), settings.batch_size, settings.seed)
+        self._order = RowOrder(len(task.lengths), settings.batch_size or 32, settings.seed)
 
     def run(self, title: str = "Training", error_to_beat: float = math.inf) -> State:
         """Leaves the model with the best weights, which are its starting ones if no validation
@@ -146,6 +149,7 @@ class Loop:
         state.progress += stride
         if applied:
             state.failures_in_a_row = 0
+            state.losses.append(round(loss, 5))
             recent = state.recent_loss
             state.recent_loss = loss if recent is None else 0.9 * recent + 0.1 * loss
         else:
@@ -164,10 +168,10 @@ class Loop:
             for part in by_length(rows, self.task.lengths, budget, self.settings.micro_batch):
                 try:
                     with autocast(self._device, self._dtype):
-                        loss = self.task.loss_sum(part) / count
+                        loss = self.task.loss_sum(part, budget) / count
                     (loss * self.state.loss_scale).backward()
                 except torch.OutOfMemoryError:
-                    self._shrink_micro_batch(part)
+                    self._shrink_micro_batch(part, budget)
                     break
                 total += loss.detach()
             else:
@@ -180,12 +184,12 @@ class Loop:
         else:
             torch.manual_seed(seed)
 
-    def _shrink_micro_batch(self, part: Rows) -> None:
-        tokens = int(self.task.lengths[part].sum())
-        if len(part) == 1:
+    def _shrink_micro_batch(self, part: Rows, budget: int) -> None:
+        tokens = min(int(self.task.lengths[part].sum()), budget)
+        if len(part) == 1 and tokens <= self.task.longest_window:
             raise InputError(
-                f"Out of memory on data row {self.task.row_numbers[part[0]]} alone ({tokens:,} "
-                "tokens). Try --gradient-checkpointing, --lora-rank 8 or a smaller --max-length."
+                f"Out of memory on data row {self.task.row_numbers[part[0]]} alone. "
+                "Try --gradient-checkpointing, --lora-rank 8 or a smaller --max-length."
             )
         self.pacer.set_token_budget(self.state.step, tokens // 2)
         console.warn(f"Out of memory; going on with micro-batches of {tokens // 2:,} tokens.")
@@ -194,7 +198,7 @@ class Loop:
         state = self.state
         state.skipped_steps += 1
         state.failures_in_a_row += 1
-        numbers = listing(sorted(self.task.row_numbers[rows].tolist()), self.settings.batch_size)
+        numbers = listing(sorted(self.task.row_numbers[rows].tolist()), len(rows))
         where = f"step {state.step:,} (data rows {numbers})"
         if state.failures_in_a_row < _FAILURES_BEFORE_ROLLBACK:
             if state.skipped_steps == 1:

@@ -1,0 +1,110 @@
+"""The subcommands that can serve as gates: `audit` and `compare`."""
+
+import json
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from headwise import api, console
+from headwise.cli import options
+
+
+class Gate(StrEnum):
+    warning = "warning"
+    error = "error"
+
+
+def audit(
+    data: options.LabelledData,
+    test: Annotated[
+        Path | None, typer.Option(help="Test rows, to check for leaks and shift.")
+    ] = None,
+    model: Annotated[str | None, typer.Option(help="A model, to check its answers too.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="Folder for the report and a sheet to correct.")
+    ] = None,
+    fail_on: Annotated[
+        Gate | None, typer.Option(help="Exit with 1 on a finding this severe.")
+    ] = None,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace an earlier sheet.")
+    ] = False,
+    task: options.Task = None,
+    base: Annotated[
+        str | None, typer.Option(help="The encoder that judges what texts mean.")
+    ] = None,
+    text: options.Text = None,
+    label: options.Label = None,
+    sheet: options.Sheet = None,
+    encoding: options.Encoding = None,
+    header: options.Header = None,
+    device: options.Device = "auto",
+    threads: options.Threads = None,
+    as_json: options.Json = False,
+    quiet: options.Quiet = False,
+) -> None:
+    """Find the reasons why a good score may not hold."""
+    from headwise.report.findings import finding_lines
+    from headwise.report.terminal import score_lines
+
+    result = api.audit(
+        data,
+        test=test,
+        model=model,
+        out=out,
+        overwrite=overwrite,
+        quiet=quiet,
+        task=task,
+        base=base,
+        text=text,
+        label=label,
+        sheet=sheet,
+        encoding=encoding,
+        header=header,
+        device=device,
+        threads=threads,
+    )
+    score = [*score_lines(result), ""] if "metrics" in result else []
+    print(json.dumps(result) if as_json else "\n".join([*score, *finding_lines(result, True)]))
+    if fail_on and (result["errors"] or (fail_on == Gate.warning and result["warnings"])):
+        raise typer.Exit(1)
+
+
+def compare(
+    old: Annotated[str, typer.Argument(metavar="OLD", help="The model in use.")],
+    new: Annotated[str, typer.Argument(metavar="NEW", help="The model that may replace it.")],
+    data: options.LabelledData,
+    max_drop: Annotated[
+        float | None, typer.Option(min=0, help="Exit with 1 if NEW is more points worse than this.")
+    ] = None,
+    text: options.Text = None,
+    label: options.Label = None,
+    sheet: options.Sheet = None,
+    encoding: options.Encoding = None,
+    header: options.Header = None,
+    device: options.Device = "auto",
+    threads: options.Threads = None,
+    as_json: options.Json = False,
+    quiet: options.Quiet = False,
+) -> None:
+    """Tell whether a new model should replace an old one."""
+    from headwise.report.findings import comparison_lines
+
+    with console.quietly(quiet):
+        models = [api.load(name, device=device, threads=threads) for name in (old, new)]
+        report = api.compare(
+            models[0],
+            models[1],
+            data,
+            max_drop=max_drop,
+            text=text,
+            label=label,
+            sheet=sheet,
+            encoding=encoding,
+            header=header,
+        )
+    print(json.dumps(report) if as_json else "\n".join(comparison_lines(report)))
+    if not report["passed"]:
+        raise typer.Exit(1)
