@@ -10,8 +10,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 HERE = Path(__file__).parent
-ENGLISH = "sentence-transformers/all-MiniLM-L6-v2"
-MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 CPU_INFO = Path("/proc/cpuinfo").read_text()
 HAS_BF16 = "avx512_bf16" in CPU_INFO or "amx_bf16" in CPU_INFO
 
@@ -21,6 +19,11 @@ class Run:
     seconds: float
     peak_mib: float
     stdout: str
+    other_load: float  # the share of the cores that other processes took meanwhile
+
+    @property
+    def cost(self):
+        return {"seconds": self.seconds, "peak_mib": self.peak_mib, "other_load": self.other_load}
 
     @property
     def result(self):
@@ -33,24 +36,24 @@ def processor():
     return f"{name.split(':')[1].strip()}, {features}, {len(os.sched_getaffinity(0))} cores"
 
 
-def data_file(name, split):
-    """The file of one split of a public data set, or None where it has no such split."""
-    if "HEADWISE_DATA" not in os.environ:
-        sys.exit("Set HEADWISE_DATA to the folder of the public data sets.")
-    return next(Path(os.environ["HEADWISE_DATA"], name).glob(f"{split}.csv*"), None)
+def busy_seconds():
+    user, nice, system = map(int, Path("/proc/stat").read_text().split()[1:4])
+    return (user + nice + system) / os.sysconf("SC_CLK_TCK")
 
 
 def python(*args):
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
-        started = time.perf_counter()
+        busy_before, started = busy_seconds(), time.perf_counter()
         process = subprocess.Popen([sys.executable, *map(str, args)], stdout=out, stderr=err)
         _, status, usage = os.wait4(process.pid, 0)
         seconds = time.perf_counter() - started
+        others = busy_seconds() - busy_before - usage.ru_utime - usage.ru_stime
+        other_load = max(others, 0) / seconds / os.cpu_count()
         out.seek(0)
         err.seek(0)
         if status:
             sys.exit(f"{args} failed:\n{err.read()[-3000:]}")
-        return Run(seconds, usage.ru_maxrss / 1024, out.read())
+        return Run(seconds, usage.ru_maxrss / 1024, out.read(), other_load)
 
 
 def headwise(*args):

@@ -8,7 +8,8 @@ from pathlib import Path
 from statistics import geometric_mean, mean, median
 
 import pandas as pd
-from measure import ENGLISH, HAS_BF16, MULTILINGUAL, data_file, headwise, peer, processor
+from measure import HAS_BF16, headwise, peer, processor
+from sets import SETS
 from tuned_trainer import tuned_trainer
 
 SST2_MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
@@ -18,36 +19,33 @@ def show(name, *cells):
     print(f"{name:<46}", *cells, sep="  ", flush=True)
 
 
-def show_training(name, run):
+def show_training(title, data, run):
     cost = f"{run['seconds']:7.1f} s", f"{run['peak_mib']:6,.0f} MiB"
-    show(name, *cost, f"accuracy {run['test']:.2%}")
+    load = run.get("other_load", 0)
+    disturbed = [f"(other work took {load:.0%} of the cores)"] * (load > 0.03)
+    show(f"{data.name} {title}", *cost, f"{data.metric} {run['score']:.4f}", *disturbed)
     return run
 
 
 def ours(name, *flags):
-    """Train without the test file, then score on all of it, as the peer is scored."""
-    if validation := data_file(name, "validation"):
-        flags = ("--validation", validation, *flags)
+    """Train without the scored file, then score on all of it, as the peer is scored. Only the
+    columns of a set with several possible ones are named."""
+    data = SETS[name]
+    given = ["--validation", data.validation] if data.validation else []
     with tempfile.TemporaryDirectory() as folder:
         out = Path(folder, "model")
-        run = headwise("train", data_file(name, "train"), "--out", out, "--json", *flags)
-        test = headwise("evaluate", out, data_file(name, "test"), "--include-seen", "--json")
-    report = run.result
-    title = " ".join(map(str, [name, "headwise", *flags[2 if validation else 0 :]]))
-    measured = {"seconds": run.seconds, "peak_mib": run.peak_mib}
-    show_training(title, measured := measured | {"test": test.result["metrics"]["accuracy"]})
-    show(
-        "",
-        report["base"],
-        report["kept"],
-        f"TF-IDF {report['baselines']['tfidf']['accuracy']:.1%} held out",
-    )
+        run = headwise("train", data.file("train"), "--out", out, "--json", *given, *flags)
+        test = headwise("evaluate", out, data.file(data.scored_on), "--include-seen", "--json")
+    measured = run.cost | {"score": test.result["metrics"][data.metric]}
+    show_training(" ".join(map(str, ["headwise", *flags])), data, measured)
+    report, steps = run.result, f"{run.result['training']['steps']} steps"
+    show("", report["base"], report["kept"], steps, f"audit {report['audit_seconds']:.1f} s")
     return measured
 
 
 def trainer(name, reuse):
-    run = tuned_trainer(name, reuse)
-    return show_training(f"{name} Trainer, {run['rate']} for {run['epochs']} epochs", run)
+    run = tuned_trainer(SETS[name], reuse)
+    return show_training(f"Trainer, {run['rate']} for {run['epochs']} epochs", SETS[name], run)
 
 
 def banking77(args):
@@ -55,30 +53,44 @@ def banking77(args):
     for effort in ("standard", "quick"):
         runs = [ours("banking77", "--effort", effort, "--seed", seed) for seed in range(3)]
         share = mean(run["seconds"] for run in runs) / theirs["seconds"]
-        accuracy = mean(run["test"] for run in runs)
+        accuracy = mean(run["score"] for run in runs)
         show(f"{effort}, mean of 3 seeds", f"accuracy {accuracy:.2%}", f"{share:.3f} of the time")
 
 
 def thorough(args):
-    ours("banking77", "--effort", "thorough")
+    for name in ("banking77", "wnut17"):
+        ours(name, "--effort", "thorough")
+
+
+def side_by_side(args, names, *flags):
+    times, scores = [], []
+    for name in names:
+        theirs, run = trainer(name, args.reuse_peers), ours(name, *flags)
+        times.append(run["seconds"] / theirs["seconds"])
+        scores.append(run["score"] / theirs["score"])
+    share, score = geometric_mean(times), geometric_mean(scores)
+    show("geometric mean", f"{share:.3f} of the time", f"{score:.4f} of the score")
 
 
 def other_sets(args):
-    times, scores = [], []
-    for name in ("sst2", "waimai_10k", "medical_abstracts"):
-        theirs, run = trainer(name, args.reuse_peers), ours(name)
-        times.append(run["seconds"] / theirs["seconds"])
-        scores.append(run["test"] / theirs["test"])
-    share, score = geometric_mean(times), geometric_mean(scores)
-    show("geometric mean", f"{share:.3f} of the time", f"{score:.4f} of the accuracy")
+    side_by_side(args, ["sst2", "waimai_10k", "medical_abstracts"])
+
+
+def tasks(args):
+    side_by_side(args, ["goemotions", "stsb", "sick", "wnut17"])
+
+
+def long_texts(args):
+    side_by_side(args, ["hyperpartisan"], "--truncate", "--max-length", 512)
+    ours("hyperpartisan")
 
 
 def step_rate(args):
     """One epoch of 50 steps, with the Trainer's dropout on attention too."""
-    for name, base in (("banking77", ENGLISH), ("waimai_10k", MULTILINGUAL)):
+    for name, data in ((name, SETS[name]) for name in ("banking77", "waimai_10k")):
         for bf16 in (True, False) if HAS_BF16 else (False,):
             with tempfile.TemporaryDirectory() as folder:
-                rows = pd.read_csv(data_file(name, "train"), dtype=str, keep_default_na=False)
+                rows = pd.read_csv(data.file("train"), dtype=str, keep_default_na=False)
                 rows = rows.drop_duplicates("text").sample(1700, random_state=0)
                 files = {
                     side: Path(folder, f"{side}.csv") for side in ("train", "validation", "test")
@@ -87,7 +99,7 @@ def step_rate(args):
                     files.values(), (rows[:1600], rows[1600:1650], rows[1650:]), strict=True
                 ):
                     part.to_csv(side, index=False)
-                common = [files["train"], "--base", base, "--epochs", 1, "--out"]
+                common = [files["train"], "--base", data.base, "--epochs", 1, *data.flags, "--out"]
                 flags = ["--validation", files["validation"], "--test", files["test"], "--json"]
                 flags += [
                     "--attention-dropout",
@@ -119,7 +131,7 @@ def step_rate(args):
 
 
 def predict(args):
-    data = data_file("sst2", "test")
+    data = SETS["sst2"].file("test")
     with tempfile.TemporaryDirectory() as folder:
         out = Path(folder, "out.jsonl")
         rounds = [
@@ -136,11 +148,11 @@ def predict(args):
 
 def predict_memory(args):
     """With the smallest model, in whose footprint any growth shows most."""
-    texts = pd.read_csv(data_file("sst2", "train"))["text"]
+    texts = pd.read_csv(SETS["sst2"].file("train"))["text"]
     with tempfile.TemporaryDirectory() as folder:
         model, data = Path(folder, "model"), Path(folder, "texts.csv")
         headwise(
-            "train", data_file("sst2", "train"), "--out", model, "--arch", "tiny", "--epochs", 1
+            "train", SETS["sst2"].file("train"), "--out", model, "--arch", "tiny", "--epochs", 1
         )
         for rows in (10_000, 1_000_000):
             with data.open("w", newline="", encoding="utf-8") as file:
@@ -156,7 +168,17 @@ def startup(args):
 
 
 def main():
-    every = (startup, banking77, other_sets, step_rate, predict, predict_memory, thorough)
+    every = (
+        startup,
+        banking77,
+        other_sets,
+        tasks,
+        long_texts,
+        step_rate,
+        predict,
+        predict_memory,
+        thorough,
+    )
     benchmarks = {run.__name__.replace("_", "-"): run for run in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=f"some of {', '.join(benchmarks)}; all by default")

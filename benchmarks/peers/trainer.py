@@ -4,8 +4,8 @@ import argparse
 import json
 import time
 
-import pandas as pd
 import transformers
+from tasks import TASKS, add_data_flags, read
 
 
 class StepClock(transformers.TrainerCallback):
@@ -25,17 +25,21 @@ def main():
     parser.add_argument("--epochs", type=float, default=1)
     parser.add_argument("--grouped", action="store_true")
     parser.add_argument("--bf16", action="store_true")
+    add_data_flags(parser)
     args = parser.parse_args()
 
-    table = pd.read_csv(args.data, dtype=str, keep_default_na=False)
-    texts, labels = table.iloc[:, 0].tolist(), table.iloc[:, 1].tolist()
-    ids = {name: i for i, name in enumerate(sorted(set(labels)))}
+    task = TASKS[args.task]()
+    texts, labels = read(args.data, args.text, args.label)
+    ids = {name: i for i, name in enumerate(task.names(labels))}
     transformers.set_seed(0)
     tokenizer = transformers.AutoTokenizer.from_pretrained(args.base)
-    tokens = tokenizer(texts, truncation=True, max_length=512)["input_ids"]
-    rows = [{"input_ids": t, "label": ids[y]} for t, y in zip(tokens, labels, strict=True)]
-    model = transformers.AutoModelForSequenceClassification.from_pretrained(
-        args.base, label2id=ids, id2label={i: name for name, i in ids.items()}
+    rows = task.rows(tokenizer, texts, labels, ids)
+    model = task.model.from_pretrained(
+        args.base,
+        label2id=ids,
+        id2label={i: name for name, i in ids.items()},
+        problem_type=task.problem_type,
+        dtype="float32",
     )
     settings = transformers.TrainingArguments(
         output_dir=args.out,
@@ -45,7 +49,7 @@ def main():
         warmup_steps=0.1,
         train_sampling_strategy="group_by_length" if args.grouped else "random",
         bf16=args.bf16,
-        use_cpu=True,
+        use_cpu=not args.gpu,
         save_strategy="no",
         logging_strategy="no",
         disable_tqdm=True,
@@ -53,7 +57,12 @@ def main():
     )
     clock = StepClock()
     trainer = transformers.Trainer(
-        model, settings, train_dataset=rows, processing_class=tokenizer, callbacks=[clock]
+        model,
+        settings,
+        task.collator(tokenizer),
+        train_dataset=rows,
+        processing_class=tokenizer,
+        callbacks=[clock],
     )
     started = time.perf_counter()
     trainer.train()

@@ -1,0 +1,53 @@
+"""The public data sets, and what is learned and scored on each."""
+
+import os
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+ENGLISH = "sentence-transformers/all-MiniLM-L6-v2"
+MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+PAIR = ("sentence1", "sentence2")
+
+
+@dataclass(frozen=True)
+class DataSet:
+    name: str
+    task: str = "classify"
+    texts: tuple[str, ...] = ("text",)
+    label: str = "label"
+    metric: str = "accuracy"
+    base: str = ENGLISH
+    scored_on: str = "test"
+
+    def file(self, split):
+        if "HEADWISE_DATA" not in os.environ:
+            sys.exit("Set HEADWISE_DATA to the folder of the public data sets.")
+        return next(Path(os.environ["HEADWISE_DATA"], self.name).glob(f"{split}.c*"), None)
+
+    @property
+    def validation(self):
+        """The file that may choose, if there is one."""
+        return None if self.scored_on == "validation" else self.file("validation")
+
+    @property
+    def flags(self):
+        texts = [flag for name in self.texts for flag in ("--text", name)]
+        return ["--task", self.task, *texts, "--label", self.label]
+
+
+SETS = {
+    data.name: data
+    for data in (
+        DataSet("banking77", label="category"),
+        DataSet("sst2"),
+        DataSet("waimai_10k", base=MULTILINGUAL),
+        DataSet("medical_abstracts"),
+        DataSet("goemotions", "multilabel", label="labels", metric="macro_f1"),
+        DataSet("stsb", "regress", PAIR, "score", "spearman", scored_on="validation"),
+        DataSet("sick", texts=PAIR),
+        DataSet("wnut17", "tag", ("tokens",), "tags", "entity_f1"),
+        DataSet("hyperpartisan"),
+        DataSet("bbc_news"),
+    )
+}
