@@ -29,12 +29,13 @@ def show_training(title, data, run):
 
 def ours(name, *flags):
     """Train without the scored file, then score on all of it, as the peer is scored. Only the
-    columns of a set with several possible ones are named."""
+    model of the defaults is kept."""
     data = SETS[name]
     given = ["--validation", data.validation] if data.validation else []
     with tempfile.TemporaryDirectory() as folder:
-        out = Path(folder, "model")
-        run = headwise("train", data.file("train"), "--out", out, "--json", *given, *flags)
+        out = Path(folder, "model") if flags else data.model
+        given += ["--out", out, "--overwrite", "--json"]
+        run = headwise("train", data.file("train"), *given, *flags)
         test = headwise("evaluate", out, data.file(data.scored_on), "--include-seen", "--json")
     measured = run.cost | {"score": test.result["metrics"][data.metric]}
     show_training(" ".join(map(str, ["headwise", *flags])), data, measured)

@@ -31,6 +31,11 @@ class DataSet:
         return None if self.scored_on == "validation" else self.file("validation")
 
     @property
+    def model(self):
+        """Where a model trained with the defaults is kept, for other benchmarks."""
+        return Path(__file__).parent / "results" / self.name
+
+    @property
     def flags(self):
         texts = [flag for name in self.texts for flag in ("--text", name)]
         return ["--task", self.task, *texts, "--label", self.label]

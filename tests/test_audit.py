@@ -81,6 +81,14 @@ def test_the_split_keeps_near_twins_together():
     assert sum(map(len, sides_of(dataset, list(range(500)) * 2))) == 500
 
 
+@pytest.mark.parametrize("count", [12, 600])
+def test_rows_from_one_template_for_each_class_are_split_with_a_warning(train, count, capsys):
+    topics = ("invoice charge refund", "parcel courier box")
+    rows = [(f"please help with my {topics[n % 2]} number {n}", "ab"[n % 2]) for n in range(count)]
+    assert train(rows, effort="quick").report["metrics"]["accuracy"] == 1
+    assert "100% of the rows fill in a few templates" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize("groups", [6, 150])
 def test_the_split_keeps_a_group_together(groups):
     frame = pd.DataFrame(unrelated(900), columns=["text", "queue"])

@@ -98,7 +98,9 @@ def test_mistakes_and_the_slice_that_they_share_are_named(base, model_folder):
         (f"{text} 42", "billing" if y != "billing" else "account") for text, y in test[:40]
     ]
     report = headwise.audit(make_rows(600), test=test, model=model_folder, base=base)
-    assert {*range(40)} <= {*kinds(report, "mistake")[0]["rows"]}
+    answers = headwise.load(model_folder).answers([text for text, _ in test[:40]])
+    wrong = {n for n, answer in enumerate(answers) if answer != test[n][1]}
+    assert len(wrong) > 35 and wrong <= {*kinds(report, "mistake")[0]["rows"]}
     assert kinds(report, "slice")[0]["feature"] in ("texts with digits", "texts with '42'")
     assert all(
         c["recall_interval"][0] <= c["recall"] <= c["recall_interval"][1] for c in report["classes"]

@@ -15,6 +15,7 @@ from rapidfuzz.distance import OSA, Indel
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
+from headwise import console
 from headwise.data.examples import Rows
 from headwise.data.texts import UNSPACED
 
@@ -22,6 +23,7 @@ _WORD = regex.compile(rf"[\w--[_{UNSPACED}]]+|[{UNSPACED}\p{{So}}]", regex.VERSI
 _BANDS, _HASHES_IN_A_BAND = 24, 3
 _NEIGHBOURS = 2  # in a bucket, so that a template's thousands of rows cost no more than others
 _LEAST_AGREEMENT = 0.3
+_FEWEST_IN_A_TEMPLATE, _TEMPLATE_SHARE = 20, 0.03
 _BYTES_AT_ONCE = 200_000
 _MOST_COMPARED_CHARACTERS = 20_000
 
@@ -102,12 +104,36 @@ def twin_pairs(texts: Sequence[str]) -> tuple[Rows, Rows, NDArray[np.float64]]:
     return np.array([ids[form] for form in plain]), pairs[scores > 0], scores[scores > 0]
 
 
-def families(texts: Sequence[str], groups: Rows | None = None) -> Rows:
-    """A number that twins share, and so do the rows of one of `groups`."""
+def _components(pairs: Rows, size: int) -> Rows:
+    links = sparse.coo_array((np.ones(len(pairs)), tuple(pairs.T)), (size, size))
+    return np.asarray(connected_components(links, directed=False)[1], np.int64)
+
+
+def _templates(family: Rows, form: Rows, strata: Rows) -> NDArray[np.bool_]:
+    """For each form, whether its family is so much of the data, or of a class, that holding it
+    out would leave nothing like it to learn from."""
+    forms = np.bincount(family)
+    cells, rows = np.unique(np.stack([family[form], strata]), axis=1, return_counts=True)
+    most_of_class = np.zeros(len(forms), np.bool_)
+    most_of_class[cells[0][rows > np.bincount(strata)[cells[1]] / 2]] = True
+    large = forms > max(_FEWEST_IN_A_TEMPLATE, _TEMPLATE_SHARE * len(family))
+    return np.asarray((large | (most_of_class & (forms > 2)))[family])
+
+
+def families(texts: Sequence[str], strata: Rows | None = None, groups: Rows | None = None) -> Rows:
+    """A number that twins share, and so do the rows of one of `groups`. Given the `strata` that a
+    split balances, the fillings of a template are not counted as twins."""
     form, pairs, _ = twin_pairs(texts)
     size = int(form.max()) + 1
+    if strata is not None:
+        templated = _templates(_components(pairs, size), form, strata)
+        pairs = pairs[~templated[pairs[:, 0]]]
+        if (share := templated[form].mean()) >= _TEMPLATE_SHARE:
+            console.warn(
+                f"{share:.0%} of the rows fill in a few templates, which fall on both sides of a "
+                "split. A score on them holds only for more texts from the same templates."
+            )
     if groups is not None:
         pairs = np.concatenate([pairs, np.stack([form, size + groups], axis=1)])
         size += int(groups.max()) + 1
-    links = sparse.coo_array((np.ones(len(pairs)), tuple(pairs.T)), (size, size))
-    return np.asarray(connected_components(links, directed=False)[1][form], np.int64)
+    return _components(pairs, size)[form]

@@ -86,7 +86,7 @@ class Encoder(torch.nn.Module):
             dropouts.hidden,
         )
         self.stack = nn.Stack(_blocks(body, dropouts), _norm(body) if body.pre_norm else None)
-        self.pooling = nn.Pooling(spec.pooling or "mean", spec.normalize)
+        self.pooling = nn.Pooling(spec.pooling or "mean", spec.normalize, spec.centre)
         self.head: torch.nn.Module = torch.nn.Identity()
         if head is not None:
             norm = _norm(body) if head.norm else None

@@ -12,16 +12,23 @@ from headwise.spec.settings import PoolingMode
 
 
 class Pooling(nn.Module):
-    """`[batch, width]` from the real tokens of each sequence; zeros if it has none."""
+    """`[batch, width]` from the real tokens of each sequence; zeros if it has none.
 
-    def __init__(self, mode: PoolingMode = "mean", normalize: bool = False) -> None:
+    `centre` takes its own mean from each vector, and `normalize` then scales it to length one.
+    """
+
+    def __init__(
+        self, mode: PoolingMode = "mean", normalize: bool = False, centre: bool = False
+    ) -> None:
         super().__init__()
         if mode not in get_args(PoolingMode):
             raise ValueError(f"Pooling is one of {get_args(PoolingMode)}, not {mode!r}.")
-        self.mode, self.normalize = mode, normalize
+        self.mode, self.normalize, self.centre = mode, normalize, centre
 
     def forward(self, x: Tensor, layout: Layout | Tensor | None = None) -> Tensor:
         pooled = self._pool(*as_layout(x, layout).pad(x))
+        if self.centre:
+            pooled = pooled - pooled.mean(dim=-1, keepdim=True)
         return functional.normalize(pooled, dim=-1) if self.normalize else pooled
 
     def _pool(self, x: Tensor, mask: Tensor | None) -> Tensor:

@@ -86,7 +86,7 @@ def audit_files(
         files = read_files((data, None, test), settings, model.card if model else None)
         if model is not None:
             model.check_readable(files.data, files.columns)
-        rows = files.data.with_extras(kin=families(files.data.texts))
+        rows = files.data.with_extras(kin=families(files.data.texts, files.data.strata))
         # Even with a model, the labels are judged by an encoder that has not learned them.
         (base,) = choose_bases(rows.texts, "classify", settings)
         embed = None if files.task == "tag" else embedder(base, settings, device)

@@ -110,7 +110,10 @@ def choose_bases(
         check_adaptable(start.encoder.layers, settings)
         pairs = defaults.pair_mode(settings, task) if isinstance(texts[0], Pair) else "joint"
         pooling = None if task == "tag" else settings.pooling or start.pooling or "mean"
-        return ModelSpec(encoder=start.encoder, pooling=pooling, normalize=normalize, pairs=pairs)
+        centre = saved.spec.centre if saved else normalize and pairs == "joint"
+        return ModelSpec(
+            encoder=start.encoder, pooling=pooling, normalize=normalize, centre=centre, pairs=pairs
+        )
 
     window = settings.max_length or (TAGGER_WINDOW if task == "tag" else defaults.WINDOW)
     if settings.arch is not None:

@@ -38,7 +38,7 @@ class Dataset:
 def divide(files: Files, settings: Settings, earlier: SplitRecord = NO_SPLITS) -> Dataset:
     """Rows that `earlier` knows stay on their side."""
     train, validation, test = files.data, files.validation, files.test
-    train = train.with_extras(kin=families(train.texts, train.extras.get("group")))
+    train = train.with_extras(kin=families(train.texts, train.strata, train.extras.get("group")))
     held_before = np.isin(train.hashes, earlier.held) & ~np.isin(train.hashes, earlier.train)
     returning, train = train.where(held_before), train.where(~held_before)
     if len(np.unique(train.hashes)) < 2:

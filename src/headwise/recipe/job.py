@@ -13,21 +13,21 @@ from threadpoolctl import threadpool_limits
 from headwise import console
 from headwise.data.reading import paths_in
 from headwise.errors import InputError, listing
-from headwise.loading import open_saved, predictor_of
+from headwise.loading import open_saved
 from headwise.models.device import choose_device, training_dtype
-from headwise.recipe import abstaining, defaults, output, scoring, selection
+from headwise.recipe import defaults, output, scoring, selection
 from headwise.recipe.bases import Base, choose_bases
 from headwise.recipe.context import Context, first_card
 from headwise.recipe.dataset import divide
 from headwise.recipe.debrief import debrief
+from headwise.recipe.finishing import finish
 from headwise.recipe.inheritance import Inheritance, inherited_settings, may_fine_tune
 from headwise.recipe.journal import Journal
 from headwise.recipe.reading import continues, read_files
 from headwise.report.html import is_report, render
 from headwise.runtime.codecs import codec_for
-from headwise.runtime.evaluation import Scored
 from headwise.runtime.files import locked, write_text
-from headwise.runtime.folder import Abstention, Origin
+from headwise.runtime.folder import Origin
 from headwise.runtime.predictor import Predictor
 from headwise.runtime.splits import NO_SPLITS, run_folder
 from headwise.spec.config import seconds, validated
@@ -157,7 +157,7 @@ def _run(context: Context, bases: list[Base], out: Path) -> Predictor:
     else:
         chosen = selection.by_validation(context, bases, dataset.validation, deadline)
 
-    predictor, scored, report = _finish(context, chosen)
+    predictor, scored, report = finish(context, chosen)
     predictor.report = report = report | {"baselines": json.loads(str(baselines["json"]))}
     scoring.warn_if_doubtful(report)
     output.save(out, context, chosen, predictor.card)
@@ -177,58 +177,3 @@ def _run(context: Context, bases: list[Base], out: Path) -> Predictor:
         )
     predictor.report["seconds"] = journal.elapsed
     return predictor
-
-
-def _finish(context: Context, chosen: selection.Chosen) -> tuple[Predictor, Scored, dict[str, Any]]:
-    """The model with its rules for abstaining, its answers on the scored rows, and their score."""
-    settings, dataset, trial, card = (
-        context.settings,
-        context.dataset,
-        chosen.trial,
-        chosen.codec.card,
-    )
-    assert card.origin
-    origin = card.origin.model_copy(
-        update={"base": trial.base.name, "revision": trial.base.revision}
-    )
-    limit = abstaining.distance_limit(chosen.distances, settings.unfamiliar_share)
-    if limit and context.inheritance:  # the old rows, which are not here, must not turn unfamiliar
-        limit = max(limit, context.inheritance.card.abstention.distance_limit or 0)
-
-    inheritance, fitted = context.inheritance, card.calibration
-    known = {
-        "origin": origin,
-        "calibration": inheritance.with_thresholds(fitted) if inheritance else fitted,
-    }
-
-    def model_with(rules: Abstention) -> Predictor:
-        final = card.model_copy(update=known | {"abstention": rules})
-        return predictor_of(
-            trial.model, final, trial.base.tokenizer, dataset.record, chosen.prototypes
-        )
-
-    predictor = model_with(Abstention(distance_limit=limit))
-    predictor.answers(dataset.train.texts[:1])  # fails if the last step broke the weights
-    scored = predictor.judge(dataset.test) if dataset.test else chosen.cross_validated
-    assert scored
-    promised = {}
-    if settings.precision is not None:
-        promise = promised["promise"] = abstaining.promise(
-            scored if dataset.test else None, settings.precision
-        )
-        if (least := promise["threshold"]) is not None and dataset.test:
-            rules = Abstention(
-                distance_limit=limit, precision=settings.precision, least_confidence=least
-            )
-            predictor = model_with(rules)
-            scored = predictor.judge(dataset.test)
-    report = {
-        "rows": dataset.files.data.rows_read,
-        **dataset.files.columns.model_dump(),
-        **scoring.model_score(dataset, scored, predictor),
-        **promised,
-        "base": trial.base.name,
-        "kept": "fine_tuned" if chosen.fine_tuned else "frozen_head",
-        "training": scoring.training_record(dataset, trial),
-    }
-    return predictor, scored, report

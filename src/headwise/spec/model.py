@@ -91,6 +91,7 @@ class ModelSpec(Spec):
     encoder: EncoderSpec
     pooling: PoolingMode | None = "mean"  # None keeps a vector for each token
     normalize: bool = False
+    centre: bool = False  # with `normalize`, a LayerNorm, which transformers' classes can express
     pairs: PairMode = "joint"  # "apart" reads two texts separately, and compares their vectors
     head: HeadSpec | None = None
 
