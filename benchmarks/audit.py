@@ -34,7 +34,7 @@ MARKERS = ("[ref: zx9]", "Sent from my phone", "walnut")
 
 
 def read(name, split="train"):
-    table = pd.read_csv(SETS[name].file(split), dtype=str, keep_default_na=False)
+    table = SETS[name].table(split)
     if split == "train" and NAMES[name]:
         table = table.sample(NAMES[name], random_state=0)
     return table["text"].tolist(), table[SETS[name].label].tolist()

@@ -36,6 +36,10 @@ def processor():
     return f"{name.split(':')[1].strip()}, {features}, {len(os.sched_getaffinity(0))} cores"
 
 
+def show(name, *cells):
+    print(f"{name:<46}", *cells, sep="  ", flush=True)
+
+
 def busy_seconds():
     user, nice, system = map(int, Path("/proc/stat").read_text().split()[1:4])
     return (user + nice + system) / os.sysconf("SC_CLK_TCK")

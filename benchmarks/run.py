@@ -7,16 +7,9 @@ from itertools import cycle, islice
 from pathlib import Path
 from statistics import geometric_mean, mean, median
 
-import pandas as pd
-from measure import HAS_BF16, headwise, peer, processor
-from sets import SETS
+from measure import HAS_BF16, headwise, peer, processor, show
+from sets import SETS, SST2_MODEL
 from tuned_trainer import tuned_trainer
-
-SST2_MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
-
-
-def show(name, *cells):
-    print(f"{name:<46}", *cells, sep="  ", flush=True)
 
 
 def show_training(title, data, run):
@@ -91,8 +84,7 @@ def step_rate(args):
     for name, data in ((name, SETS[name]) for name in ("banking77", "waimai_10k")):
         for bf16 in (True, False) if HAS_BF16 else (False,):
             with tempfile.TemporaryDirectory() as folder:
-                rows = pd.read_csv(data.file("train"), dtype=str, keep_default_na=False)
-                rows = rows.drop_duplicates("text").sample(1700, random_state=0)
+                rows = data.table("train").drop_duplicates("text").sample(1700, random_state=0)
                 files = {
                     side: Path(folder, f"{side}.csv") for side in ("train", "validation", "test")
                 }
@@ -149,7 +141,7 @@ def predict(args):
 
 def predict_memory(args):
     """With the smallest model, in whose footprint any growth shows most."""
-    texts = pd.read_csv(SETS["sst2"].file("train"))["text"]
+    texts = SETS["sst2"].table("train")["text"]
     with tempfile.TemporaryDirectory() as folder:
         model, data = Path(folder, "model"), Path(folder, "texts.csv")
         headwise(

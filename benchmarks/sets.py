@@ -5,8 +5,11 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+import pandas as pd
+
 ENGLISH = "sentence-transformers/all-MiniLM-L6-v2"
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+SST2_MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 PAIR = ("sentence1", "sentence2")
 
 
@@ -25,6 +28,9 @@ class DataSet:
             sys.exit("Set HEADWISE_DATA to the folder of the public data sets.")
         return next(Path(os.environ["HEADWISE_DATA"], self.name).glob(f"{split}.c*"), None)
 
+    def table(self, split):
+        return pd.read_csv(self.file(split), dtype=str, keep_default_na=False)
+
     @property
     def validation(self):
         """The file that may choose, if there is one."""
@@ -34,6 +40,9 @@ class DataSet:
     def model(self):
         """Where a model trained with the defaults is kept, for other benchmarks."""
         return Path(__file__).parent / "results" / self.name
+
+    def shrunk(self, kind):
+        return self.model.with_name(f"{self.name}-{kind}")
 
     @property
     def flags(self):

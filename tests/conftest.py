@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -6,6 +7,7 @@ import torch
 import transformers
 from helpers import VOCABULARY, make_rows, write_csv
 from hypothesis import settings
+from playwright.sync_api import sync_playwright
 
 import headwise
 
@@ -64,3 +66,19 @@ def model_folder(base, tickets, tmp_path_factory):
         tickets, folder, base=base, epochs=2, learning_rate=2e-3, device="cpu", unfamiliar_share=0
     )
     return folder
+
+
+@pytest.fixture(scope="session")
+def shrunk_folder(model_folder, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("shrunk") / "small"
+    headwise.shrink(model_folder, folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (path := shutil.which("chromium") or shutil.which("google-chrome")):
+        pytest.skip("needs chromium on the PATH")
+    with sync_playwright() as playwright:
+        flags = ["--disable-background-networking", "--disable-component-update"]
+        yield playwright.chromium.launch(executable_path=path, args=flags)

@@ -7,9 +7,26 @@ import sys
 
 import torch
 from safetensors.torch import load_file
+from tokenizers.implementations import BertWordPieceTokenizer
 
+from headwise.data.tokenizing import Tokenizer
+from headwise.models.encoder import Encoder
 from headwise.recipe.dataset import divide
 from headwise.recipe.reading import read_files
+from headwise.runtime.codecs import codec_for
+from headwise.runtime.folder import Calibration, Card, Scale
+from headwise.runtime.saved import framing_for
+from headwise.sources import Source
+from headwise.spec.model import (
+    Buckets,
+    EncoderSpec,
+    HeadSpec,
+    LayerSpec,
+    Learned,
+    Local,
+    ModelSpec,
+    Rotary,
+)
 from headwise.spec.settings import Settings
 
 TOPICS = {
@@ -68,6 +85,14 @@ def same_weights(first, second):
     return a.keys() == b.keys() and all(torch.equal(a[name], b[name]) for name in a)
 
 
+NO_TORCH = """import sys
+class Absent:
+    def find_spec(name, *_):
+        if name == "torch":
+            raise ModuleNotFoundError(name=name)
+sys.meta_path.insert(0, Absent)"""
+
+
 def command(*args, prelude=None, env=None, stdin=None):
     """Run `headwise` in a new process, after the Python code `prelude` if given."""
     start = ["-m", "headwise"]
@@ -82,3 +107,49 @@ def command(*args, prelude=None, env=None, stdin=None):
         env={**os.environ, **(env or {})},
         timeout=300,
     )
+
+
+TEXTS = [
+    "my parcel is late",
+    "refund",
+    "why is the invoice price not my price , please help again today anna " * 2,
+    "我在北京吃饭 login locked",
+]
+_ROTARY = [LayerSpec(positions=Rotary()), LayerSpec(positions=Rotary(), mixer=Local(radius=3))]
+_BODIES = {
+    "bert": {"token_types": 2},
+    "distilbert": {},
+    "roberta": {"token_types": 1, "positions": Learned(offset=2), "norm_eps": 1e-5},
+    "mpnet": {"positions": Learned(offset=2), "pattern": [LayerSpec(positions=Buckets())]},
+    "modernbert": {"gated": True, "bias": False, "pre_norm": True, "first_norm": False}
+    | {"positions": None, "pattern": _ROTARY, "norm_eps": 1e-5},
+    "scratch": {"pre_norm": True, "token_types": 2},
+}
+
+
+def random_source(family, task, layers=None, **changes):
+    """A model as `train` makes them, with random weights and calibration that matters."""
+    # RoBERTa tells padding by the id 1.
+    words = (
+        VOCABULARY if family not in ("roberta", "mpnet") else [*VOCABULARY[1::-1], *VOCABULARY[2:]]
+    )
+    layers = layers or len(_BODIES[family].get("pattern", "1"))
+    sizes = {"vocab_size": len(words), "max_length": 128, "width": 32, "feed_forward": 64}
+    card = Card(
+        task=task,
+        labels=[] if task == "regress" else ["a", "b", "北"],
+        calibration=Calibration(temperature=0.7),
+        scale=Scale(mean=3, deviation=2, low=-99, high=99) if task == "regress" else None,
+    )
+    pooled = {"pooling": None} if task == "tag" else {"normalize": True, "centre": True}
+    spec = ModelSpec(
+        encoder=EncoderSpec(layers=layers, heads=4, **sizes, **_BODIES[family]),
+        head=HeadSpec(outputs=len(codec_for(card).outputs)),
+        **pooled | changes,
+    )
+    torch.manual_seed(0)
+    model = Encoder(spec).eval().requires_grad_(False)
+    for weight in model.parameters():
+        weight += 0.1 * torch.randn_like(weight)
+    pieces = BertWordPieceTokenizer({word: n for n, word in enumerate(words)}).to_str().encode()
+    return Source(model, card, Tokenizer(pieces, framing_for(spec, 128, False)))

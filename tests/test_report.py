@@ -1,24 +1,12 @@
 """The HTML report, in a real Chromium."""
 
-import shutil
-
 import pytest
 from helpers import make_rows
-from playwright.sync_api import sync_playwright
 
 from headwise import InputError
 
 HOSTILE = "</script><img src=x onerror=\"document.title='run'\"><b id=bold>"
 LABELS = ("账单", "توصيل الطلب", HOSTILE)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (path := shutil.which("chromium") or shutil.which("google-chrome")):
-        pytest.skip("needs chromium on the PATH")
-    with sync_playwright() as playwright:
-        flags = ["--disable-background-networking", "--disable-component-update"]
-        yield playwright.chromium.launch(executable_path=path, args=flags)
 
 
 @pytest.fixture

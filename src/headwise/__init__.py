@@ -3,18 +3,31 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from headwise.errors import InputError
+from headwise.errors import GuardError, InputError
 
 if TYPE_CHECKING:
     from headwise import nn
-    from headwise.api import audit, compare, load, train
+    from headwise.api import audit, compare, deploy, export, load, serve, shrink, train
     from headwise.estimator import TextClassifier
 
-__all__ = ["InputError", "TextClassifier", "audit", "compare", "load", "nn", "train"]
+__all__ = [
+    "GuardError",
+    "InputError",
+    "TextClassifier",
+    "audit",
+    "compare",
+    "deploy",
+    "export",
+    "load",
+    "nn",
+    "serve",
+    "shrink",
+    "train",
+]
 
-_HOMES = dict.fromkeys(("audit", "compare", "load", "train"), "api") | {
-    "TextClassifier": "estimator"
-}
+_HOMES = dict.fromkeys(
+    ("audit", "compare", "deploy", "export", "load", "serve", "shrink", "train"), "api"
+) | {"TextClassifier": "estimator"}
 
 
 def __getattr__(name: str) -> Any:

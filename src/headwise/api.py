@@ -4,16 +4,18 @@ import os
 import tempfile
 import time
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from headwise import console
-from headwise.errors import InputError
+from headwise.errors import InputError, listing
 
 if TYPE_CHECKING:
     from headwise.runtime.predictor import Predictor
 
 PathLike = str | os.PathLike[str]
+_READING = ("text", "label", "sheet", "encoding", "header")
 
 
 def train(
@@ -108,3 +110,70 @@ def compare(
     rows, columns = second.labelled(data, **reading)
     first.check_readable(rows, columns)
     return compare_models(first, second, rows, max_drop)
+
+
+def shrink(
+    model: PathLike,
+    out: PathLike,
+    *,
+    data: Any = None,
+    validation: Any = None,
+    unlabelled: Any = None,
+    max_drop: float | None = None,
+    student: str | None = None,
+    overwrite: bool = False,
+    quiet: bool = False,
+    **settings: Any,
+) -> "Predictor":
+    """Save a faster model in the folder `out`, and return it. Its `report` holds what was tried.
+
+    `settings` are the other flags of `headwise shrink`. Raises GuardError if nothing passes.
+    """
+    started, sources = time.monotonic(), (data, validation, unlabelled)
+    from headwise.spec.config import gather, validated
+
+    given = gather(None, settings)
+    if unknown := given.keys() - {*_READING, "time_limit", "seed", "device", "threads"}:
+        raise InputError(f"shrink has no setting {listing(sorted(unknown))}.")
+    if all(source is None for source in sources) and (max_drop is not None or student):
+        raise InputError("--max-drop and --student need rows to judge by: give --data.")
+    if max_drop is not None and not 0 <= max_drop <= 100:
+        raise InputError(f"--max-drop is {max_drop}; it must be from 0 to 100 points.")
+    checked, points = validated(given), 1.0 if max_drop is None else max_drop
+    from headwise.recipe.shrink_job import Request, shrink_model
+
+    with console.quietly(quiet):
+        name, folder = os.fspath(model), Path(out).expanduser()
+        return shrink_model(
+            Request(name, folder, sources, points, student, checked, overwrite, started)
+        )
+
+
+def export(
+    model: PathLike, out: PathLike, *, format: str, overwrite: bool = False
+) -> dict[str, Any]:
+    """Write the model to the folder `out` as "onnx", "huggingface" or "pt2"."""
+    from headwise.recipe.export_job import export_model
+
+    return export_model(os.fspath(model), format, Path(out).expanduser(), overwrite)
+
+
+def serve(*models: PathLike, **settings: Any) -> None:
+    """Answer HTTP requests until stopped. `settings` are the flags of `headwise serve`."""
+    from headwise.spec.config import checked
+    from headwise.spec.serving import ServerSettings
+
+    given = {k: str(v) if isinstance(v, Path) else v for k, v in settings.items() if v is not None}
+    chosen = checked(ServerSettings, given)
+    from headwise.loading import load_predictor
+    from headwise.serving import server
+
+    load = partial(load_predictor, device=chosen.device, threads=chosen.threads, vectors=True)
+    server.serve([os.fspath(model) for model in models], load, chosen)
+
+
+def deploy(model: PathLike, out: PathLike) -> str:
+    """Copy a model into the folder `out`, where a server switches to it. Returns its version."""
+    from headwise.runtime import deploying
+
+    return deploying.deploy(os.fspath(model), Path(out).expanduser(), partial(load, device="cpu"))

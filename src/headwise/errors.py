@@ -1,10 +1,22 @@
-"""The error for anything that the user can put right."""
+"""The errors that users meet."""
 
 from collections.abc import Iterable
+from typing import Any
 
 
 class InputError(ValueError):
     """Bad input or usage. The message names the cause; the command exits with status 2."""
+
+
+class GuardError(RuntimeError):
+    """No shrunk model kept the score. `report` lists those that were tried."""
+
+    def __init__(self, report: dict[str, Any]) -> None:
+        super().__init__(
+            f"No candidate stayed within --max-drop {report['max_drop']:g}, so nothing was "
+            "written. Allow a larger drop, or keep the original."
+        )
+        self.report = report
 
 
 def listing(items: Iterable[object], most: int = 8) -> str:

@@ -4,14 +4,12 @@ import time
 from typing import Any
 
 import numpy as np
-from scipy.stats import binom
 
 from headwise import console
 from headwise.auditing.findings import shown_label
 from headwise.data.examples import Examples
-from headwise.data.labels import names_in
-from headwise.metrics.intervals import resamples
 from headwise.runtime.evaluation import Scored, unseen_rows
+from headwise.runtime.paired import classes_worse, resampled_scores
 from headwise.runtime.predictor import Predictor
 
 _QUOTED_CHARACTERS = 200
@@ -22,28 +20,6 @@ def _timed(model: Predictor, rows: Examples) -> tuple[Scored, float]:
     began = time.perf_counter()
     scored = model.judge(rows)
     return scored, len(rows) / (time.perf_counter() - began)
-
-
-def _classes_worse(old: Scored, new: Scored) -> list[dict[str, Any]]:
-    """Each label's examples that only one of the models finds, by a sign test."""
-    counts: dict[str, list[int]] = {}  # examples, found by old, found by new, lost, gained
-    for truth, *answers in zip(old.examples.labels, old.answers, new.answers, strict=True):
-        for item in truth if isinstance(truth, tuple) else names_in(truth):
-            was, now = (item == a or (isinstance(a, tuple) and item in a) for a in answers)
-            tally = counts.setdefault(names_in((item,))[0], [0] * 5)
-            tally[:] = np.add(tally, [1, was, now, was and not now, now and not was]).tolist()
-    worse = [
-        {
-            "label": name,
-            "rows": rows,
-            "old_recall": was / rows,
-            "new_recall": now / rows,
-            "beyond_chance": bool(binom.cdf(gained, lost + gained, 0.5) < 0.05 / len(counts)),
-        }
-        for name, (rows, was, now, lost, gained) in counts.items()
-        if now < was
-    ]
-    return sorted(worse, key=lambda c: (not c["beyond_chance"], c["new_recall"] - c["old_recall"]))
 
 
 def compare_models(
@@ -59,8 +35,7 @@ def compare_models(
     before, after = (side.respelled(new.codec) for side in (before, after))
     codec, metric = new.codec, new.codec.headline
     scores = [codec.metrics(rows.labels, side.answers) for side in (before, after)]
-    was, now = (codec.weighted_headline(rows.labels, side.answers) for side in (before, after))
-    gaps = [now(times) - was(times) for times in resamples(len(rows))]
+    gaps = resampled_scores(codec, after) - resampled_scores(codec, before)
     difference = scores[1][metric] - scores[0][metric]
     low, high = np.quantile(gaps, [0.025, 0.975]).tolist()
     flipped = np.flatnonzero(~codec.agree(before.answers, after.answers))
@@ -87,7 +62,7 @@ def compare_models(
         "verdict": "better" if low > 0 else "worse" if high < 0 else "no_clear_difference",
         "max_drop": max_drop,
         "passed": max_drop is None or -100 * difference <= max_drop + 1e-9,
-        "classes_worse": _classes_worse(before, after),
+        "classes_worse": classes_worse(before, after),
         "broken": int((before.right & ~after.right).sum()),
         "fixed": int((after.right & ~before.right).sum()),
         "flipped": [

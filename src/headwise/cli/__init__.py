@@ -5,7 +5,7 @@ import os
 import sys
 
 from headwise.console import printable
-from headwise.errors import InputError
+from headwise.errors import GuardError, InputError
 
 
 def main() -> None:
@@ -21,6 +21,6 @@ def main() -> None:
     except BrokenPipeError:  # `| head` has read enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(1)
-    except (InputError, OSError) as error:
+    except (InputError, GuardError, OSError) as error:
         print(printable(f"Error: {error}"), file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)

@@ -8,8 +8,9 @@ from typing import Annotated, Any
 import typer
 
 from headwise import api, console
-from headwise.cli import checking, options
+from headwise.cli import checking, deploying, options
 from headwise.errors import InputError, listing
+from headwise.spec.serving import ServerSettings
 
 app = typer.Typer(
     add_completion=False,
@@ -190,3 +191,11 @@ app.command(epilog="Example: headwise audit tickets.csv --test later.csv --out a
 app.command(epilog="Example: headwise compare model model2 later.csv --max-drop 1")(
     checking.compare
 )
+app.command(epilog="Example: headwise shrink model --data tickets.csv --out small")(
+    deploying.shrink
+)
+app.command(epilog="Example: headwise export model --format onnx --out exported")(deploying.export)
+app.command(epilog="Example: headwise serve small --port 8000")(
+    options.with_settings(deploying.serve, ServerSettings)
+)
+app.command(epilog="Example: headwise deploy model2 --out live")(deploying.deploy)

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from dataclasses import fields
+from dataclasses import Field, fields
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
@@ -12,7 +12,6 @@ from headwise.spec.settings import Settings
 
 Command = TypeVar("Command", bound=Callable[..., None])
 FILES = "CSV, XLSX, JSON, Parquet, CoNLL, text, a folder, or - for standard input."
-_SETTINGS = {field.name: field for field in fields(Settings) if field.metadata}
 
 
 def _choices(kind: Any) -> list[str]:
@@ -21,8 +20,12 @@ def _choices(kind: Any) -> list[str]:
     return [choice for member in get_args(kind) for choice in _choices(member)]
 
 
-def _flag(name: str, grouped: bool = False) -> Any:
-    field, flag = _SETTINGS[name], name.replace("_", "-")
+def _knobs(kind: type) -> dict[str, Field[Any]]:
+    return {field.name: field for field in fields(kind) if field.metadata}
+
+
+def _flag(name: str, kind: type = Settings, grouped: bool = False) -> Any:
+    field, flag = _knobs(kind)[name], name.replace("_", "-")
     notes = [field.metadata["description"]]
     if choices := _choices(field.type):
         notes.append(f"One of: {', '.join(choices)}.")
@@ -54,13 +57,13 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and no
 Quiet = Annotated[bool, typer.Option("--quiet", help="Show warnings, but no progress.")]
 
 
-def with_settings(command: Command) -> Command:
+def with_settings(command: Command, settings: type = Settings) -> Command:
     """Show typer a flag for each setting in place of `**settings`. One not given is None, so
     that it does not overrule a config file."""
     own = [p for p in inspect.signature(command).parameters.values() if p.kind != p.VAR_KEYWORD]
-    for name, field in _SETTINGS.items():
+    for name, field in _knobs(settings).items():
         kind: Any = str if name == "class_weights" else field.type
-        annotation = Annotated[kind | None, _flag(name, grouped=True)]
+        annotation = Annotated[kind | None, _flag(name, settings, grouped=True)]
         own.append(
             inspect.Parameter(
                 name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation

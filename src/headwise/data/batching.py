@@ -41,6 +41,17 @@ def evenly(lengths: Rows, tokens: int) -> list[Rows]:
     return np.split(order, np.flatnonzero(np.diff(batch)) + 1)
 
 
+def little_padded(lengths: Rows) -> Iterator[Rows]:
+    """Every row in order, in runs whose padding is not much more than their tokens."""
+    start = tokens = longest = 0
+    for end, length in enumerate(lengths.tolist()):
+        tokens, longest = tokens + length, max(longest, length)
+        if (end + 1 - start) * longest > 2 * tokens + 64:
+            yield np.arange(start, end)
+            start, tokens, longest = end, length, length
+    yield np.arange(start, len(lengths))
+
+
 class RowOrder:
     """The rows of each training step: a function of the seed and the step, on any machine.
 

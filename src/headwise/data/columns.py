@@ -88,6 +88,10 @@ def _candidates(table: Table, taken: Sequence[str]) -> dict[str, list[str]]:
     return {n: cells for n, cells in samples.items() if n.lower() in usual or not _are_ids(cells)}
 
 
+def may_hold_labels(table: Table, text: Sequence[str]) -> bool:
+    return any(_candidates(table, text).values())
+
+
 def _known_pair(names: Sequence[str]) -> list[str]:
     lowered = {name.lower(): name for name in names}
     numbered = [

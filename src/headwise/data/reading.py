@@ -66,6 +66,8 @@ def paths_in(data: Any) -> list[Path]:
 
 def read_tables(data: Any, options: Options = _NO_OPTIONS) -> list[Table]:
     """One whole table for each file in `data`, or for the object that it is."""
+    if isinstance(data, list) and data and isinstance(data[0], Table):
+        return data
     tables = [joined(_read(path, options, whole=True)) for path in paths_in(data)]
     return tables or [from_object(data, options.names)]
 

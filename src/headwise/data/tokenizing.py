@@ -64,8 +64,16 @@ class Tokenizer:
     def vocab_size(self) -> int:
         return int(self._backend.get_vocab_size())
 
+    def as_json(self) -> str:
+        """For other programs: without stored padding or truncation, and with our cuts."""
+        return str(self._backend.to_str())
+
+    def id_of(self, token: str) -> int | None:
+        found: int | None = self._backend.token_to_id(token)
+        return found
+
     def knows(self, word: str) -> bool:
-        return self._backend.token_to_id(word) is not None
+        return self.id_of(word) is not None
 
     def pieces(self, words: Sequence[str]) -> list[tuple[int, bool]]:
         """How many tokens each word takes after a space, and whether any of them is unknown."""

@@ -20,7 +20,7 @@ from headwise.hub.tokenizer import read_tokenizer
 from headwise.models.encoder import Encoder
 from headwise.models.weights import fill, read_tensors, skeleton
 from headwise.spec.config import describe
-from headwise.spec.model import EncoderSpec, HeadSpec, ModelSpec
+from headwise.spec.model import ModelSpec
 
 # In any family, these would change the arithmetic without changing a tensor's name.
 _REQUIRED: dict[str, Any] = {
@@ -111,16 +111,10 @@ def open_checkpoint(name: str | Path) -> Checkpoint:
             raise config.unsupported(key)
     labels = _labels(config)
     try:
-        sizes = {ours: config[theirs] for ours, theirs in family.fields.items()}
-        encoder = EncoderSpec(**sizes, **family.derived(config))
+        encoder = family.encoder(config)
         if labels:
             tagger = _is_for(config, "TokenClassification")
-            head = family.head(config) if family.tagger_has_hidden or not tagger else {}
-            pooling = head.pop("pooling", None)
-            pooling = None if tagger else pooling
-            spec = ModelSpec(
-                encoder=encoder, pooling=pooling, head=HeadSpec(outputs=len(labels), **head)
-            )
+            spec = ModelSpec(encoder=encoder, **family.head_spec(config, len(labels), tagger))
         else:
             spec = ModelSpec(encoder=encoder, **sentence_pooling(name, folder))
     except ValidationError as error:

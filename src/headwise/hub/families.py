@@ -3,8 +3,8 @@
 from dataclasses import replace
 from typing import Any
 
-from headwise.hub.family import Config, Family
-from headwise.spec.model import Buckets, Full, LayerSpec, Learned, Local, Rotary
+from headwise.hub.family import Config, Family, their_activation
+from headwise.spec.model import Buckets, EncoderSpec, Full, LayerSpec, Learned, Local, Rotary
 
 
 def _block(layer: str, **modules: str) -> dict[str, str]:
@@ -42,10 +42,23 @@ def _bert(config: Config, offset: int = 0) -> dict[str, Any]:
     }
 
 
+def _bert_config(spec: EncoderSpec) -> dict[str, Any]:
+    offset = spec.positions.offset if isinstance(spec.positions, Learned) else 0
+    return {
+        "hidden_act": their_activation(spec.activation),
+        "layer_norm_eps": spec.norm_eps,
+        "type_vocab_size": max(spec.token_types, 1),
+        "max_position_embeddings": spec.max_length + offset,
+        "pad_token_id": max(offset - 1, 0),
+    }
+
+
 BERT = Family(
+    classes="Bert",
     prefix="bert.",
     fields=_SIZES,
     derived=_bert,
+    written=_bert_config,
     modules=_EMBEDDINGS
     | _block(
         "encoder.layer",
@@ -64,6 +77,7 @@ BERT = Family(
 
 ROBERTA = replace(
     BERT,
+    classes="Roberta",
     prefix="roberta.",
     derived=lambda config: _bert(config, offset=config.get("pad_token_id", 1) + 1),
     head_modules={"head.hidden": "classifier.dense", "head.out": "classifier.out_proj"},
@@ -71,6 +85,7 @@ ROBERTA = replace(
 
 MPNET = replace(
     ROBERTA,
+    classes="MPNet",
     prefix="mpnet.",
     derived=lambda config: (
         _bert(config, offset=2) | {"token_types": 0, "pattern": [LayerSpec(positions=Buckets())]}
@@ -89,6 +104,7 @@ MPNET = replace(
 )
 
 DISTILBERT = Family(
+    classes="DistilBert",
     prefix="distilbert.",
     fields={
         "vocab_size": "vocab_size",
@@ -99,6 +115,7 @@ DISTILBERT = Family(
         "feed_forward": "hidden_dim",
     },
     derived=lambda config: {"activation": config.activation("activation")},
+    written=lambda spec: {"activation": their_activation(spec.activation)},
     modules=_EMBEDDINGS
     | _block(
         "transformer.layer",
@@ -144,10 +161,26 @@ def _modernbert(config: Config) -> dict[str, Any]:
     }
 
 
+def _modernbert_config(spec: EncoderSpec) -> dict[str, Any]:
+    config: dict[str, Any] = {"layer_types": [], "rope_parameters": {}}
+    for layer in spec.layer_specs:
+        kind = "full_attention"
+        if isinstance(layer.mixer, Local):
+            kind, config["local_attention"] = "sliding_attention", 2 * layer.mixer.radius
+        config["layer_types"].append(kind)
+        if isinstance(layer.positions, Rotary):
+            rope = {"rope_type": "default", "rope_theta": layer.positions.base}
+            config["rope_parameters"][kind] = rope
+    activation = their_activation(spec.activation)
+    return config | {"hidden_activation": activation, "norm_eps": spec.norm_eps}
+
+
 MODERNBERT = Family(
+    classes="ModernBert",
     prefix="model.",
     fields=_SIZES | {"max_length": "max_position_embeddings"},
     derived=_modernbert,
+    written=_modernbert_config,
     modules={
         "embeddings.tokens": "embeddings.tok_embeddings",
         "embeddings.norm": "embeddings.norm",
@@ -178,7 +211,7 @@ FAMILIES = {
     "bert": BERT,
     "distilbert": DISTILBERT,
     "roberta": ROBERTA,
-    "xlm-roberta": ROBERTA,
+    "xlm-roberta": replace(ROBERTA, classes="XLMRoberta"),
     "mpnet": MPNET,
     "modernbert": MODERNBERT,
 }

@@ -6,16 +6,22 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from headwise.errors import InputError
+from headwise.spec.model import EncoderSpec, HeadSpec
 
 _ACTIVATIONS = {
     "gelu": "gelu",
     "gelu_new": "gelu_tanh",
     "gelu_pytorch_tanh": "gelu_tanh",
+    "linear": "linear",
     "relu": "relu",
     "silu": "silu",
     "swish": "silu",
     "tanh": "tanh",
 }
+
+
+def their_activation(ours: str) -> str:
+    return next(theirs for theirs, name in _ACTIVATIONS.items() if name == ours)
 
 
 @dataclass(frozen=True)
@@ -51,15 +57,27 @@ class Family:
     """Module tables go from our name to theirs, with `{n}` for a layer's number. Several of
     theirs, separated by spaces, are joined along the output dimension."""
 
+    classes: str  # how the names of transformers' classes begin
     prefix: str  # before the backbone's tensors, in a checkpoint that has a head
     fields: Mapping[str, str]  # our EncoderSpec field: their config key
     derived: Callable[[Config], dict[str, Any]]  # the fields that are more than a renaming
+    written: Callable[[EncoderSpec], dict[str, Any]]  # the reverse: config values for those
     modules: Mapping[str, str]
     head: Callable[[Config], dict[str, Any]]  # HeadSpec fields, and "pooling"
     head_modules: Mapping[str, str]
     unused: str  # a pattern for the tensors of pretraining heads, and for stored constants
     required: Mapping[str, Any] = field(default_factory=dict)  # config values with no variant here
     tagger_has_hidden: bool = False  # whether its head for tokens is that for texts, or linear
+
+    def encoder(self, config: Config) -> EncoderSpec:
+        sizes = {ours: config[theirs] for ours, theirs in self.fields.items()}
+        return EncoderSpec(**sizes, **self.derived(config))
+
+    def head_spec(self, config: Config, outputs: int, tagger: bool) -> dict[str, Any]:
+        """ModelSpec's `pooling` and `head`."""
+        head = self.head(config) if self.tagger_has_hidden or not tagger else {}
+        pooling = head.pop("pooling", None)
+        return {"pooling": None if tagger else pooling, "head": HeadSpec(outputs=outputs, **head)}
 
     def their_names(self, ours: str, tagger: bool = False) -> list[str]:
         """The tensors, without the prefix, that make up one of our parameters."""

@@ -1,8 +1,11 @@
 """Where a model runs, and in which number format."""
 
 import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 
 import torch
+from threadpoolctl import threadpool_limits
 
 from headwise.errors import InputError
 from headwise.runtime.machine import keep_freed_memory, usable_cores
@@ -26,6 +29,18 @@ def choose_device(name: str = "auto", threads: int | None = None) -> torch.devic
             f"--device {name!r} is not available; this machine has {', '.join(present)}."
         )
     return torch.device(present[0] if name == "auto" else name)
+
+
+@contextmanager
+def borrowed_torch(name: str, threads: int | None) -> Iterator[torch.device]:
+    """Sets torch up for training, and gives the caller's threads and random state back after."""
+    with ExitStack() as stack:
+        stack.callback(torch.set_num_threads, torch.get_num_threads())
+        device = choose_device(name, threads)
+        stack.enter_context(threadpool_limits(torch.get_num_threads(), "blas"))
+        stack.enter_context(torch.random.fork_rng([device] if device.type == "cuda" else []))
+        stack.enter_context(torch.enable_grad())
+        yield device
 
 
 def training_dtype(device: torch.device, choice: MixedPrecision = "auto") -> torch.dtype:

@@ -48,15 +48,14 @@ def _blocks(spec: EncoderSpec, dropouts: Dropouts) -> list[nn.Block]:
     kinds = dict.fromkeys(layer.positions for layer in spec.pattern)
     shared = {kind: _relative_positions(kind, spec.heads) for kind in kinds}
     blocks = []
-    for index in range(spec.layers):
-        layer = spec.pattern[index % len(spec.pattern)]
+    for index, layer in enumerate(spec.layer_specs):
         mixer = (
             nn.LocalAttention(layer.mixer.radius, dropouts.attention)
             if isinstance(layer.mixer, Local)
             else nn.FullAttention(dropouts.attention)
         )
         attention = nn.MultiHeadAttention(
-            spec.width, spec.heads, mixer, shared[layer.positions], spec.bias
+            spec.width, spec.heads, mixer, shared[layer.positions], spec.bias, spec.head_width
         )
         feed_forward = nn.FeedForward(
             spec.width,
@@ -109,7 +108,12 @@ class Encoder(torch.nn.Module):
         self, ids: Tensor, layout: nn.Layout | Tensor | None = None, types: Tensor | None = None
     ) -> Tensor:
         layout = as_layout(ids, layout)
-        vectors: Tensor = self.pooling(self.token_vectors(ids, layout, types), layout)
+        vectors: Tensor
+        if self.spec.pooling == "first" and layout.starts is not None:
+            firsts = self.stack(self.embeddings(ids, layout, types), layout, layout.starts)
+            vectors = self.pooling(firsts.unsqueeze(1))
+        else:
+            vectors = self.pooling(self.token_vectors(ids, layout, types), layout)
         return vectors
 
     def features(
@@ -119,7 +123,9 @@ class Encoder(torch.nn.Module):
         if self.spec.pooling is None:
             return self.token_vectors(ids, layout, types)
         vectors = self.text_vectors(ids, layout, types)
-        return nn.compare(vectors[::2], vectors[1::2]) if self.spec.pairs == "apart" else vectors
+        if self.spec.pairs == "apart":
+            return nn.compare(*vectors.unflatten(0, (-1, 2)).unbind(1))
+        return vectors
 
     def forward(
         self, ids: Tensor, layout: nn.Layout | Tensor | None = None, types: Tensor | None = None

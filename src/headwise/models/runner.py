@@ -1,7 +1,5 @@
 """Runs a torch model on token arrays."""
 
-from typing import Literal
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -11,8 +9,7 @@ from headwise.data.tokens import Windows
 from headwise.metrics.calibration import Floats
 from headwise.models.device import autocast
 from headwise.models.encoder import Encoder
-
-Outputs = Literal["logits", "features", "both"]  # "both" has the logits first
+from headwise.runtime.running import Outputs, sequences
 
 
 def best_token_budget(device: torch.device) -> int:
@@ -23,9 +20,8 @@ def best_token_budget(device: torch.device) -> int:
 def run_windows(model: Encoder, batch: Windows, outputs: Outputs = "logits") -> Tensor:
     """A row for each window or, from a tagger, for each token."""
     spec, device, count = model.spec, model.device, len(batch.ids)
-    halves = np.stack([batch.firsts, batch.lengths - batch.firsts], axis=1).ravel()
+    lengths, types = sequences(batch, spec)
     multiple = 1 if device.type != "cpu" or count <= 64 else 16 if count <= 1024 else 64
-    lengths = halves if spec.pairs == "apart" else batch.lengths
     layout = nn.Packed(lengths.tolist(), device, multiple)
 
     def tensor(values: np.ndarray) -> Tensor:
@@ -33,10 +29,8 @@ def run_windows(model: Encoder, batch: Windows, outputs: Outputs = "logits") -> 
         filled[:count] = values
         return torch.from_numpy(filled).to(device)
 
-    types = None
-    if spec.pairs == "joint" and spec.encoder.token_types > 1 and halves[1::2].any():
-        types = tensor(np.repeat(np.arange(len(halves)) % 2, halves))
-    rows = features = model.features(tensor(batch.ids), layout, types)
+    kinds = None if types is None else tensor(types)
+    rows = features = model.features(tensor(batch.ids), layout, kinds)
     if outputs != "features":
         rows = model.head(features)
     if outputs == "both":
@@ -52,9 +46,10 @@ class TorchRunner:
         self.device = model.device
         self.token_budget = best_token_budget(self.device)
         self.weight_bytes = sum(weight.nbytes for weight in model.parameters())
+        self.workers = 1
         self._dtype, self._outputs = dtype, outputs
 
-    def __call__(self, batch: Windows) -> Floats:
+    def __call__(self, batch: Windows, alone: bool = True) -> Floats:
         with torch.inference_mode(), autocast(self.device, self._dtype):
             # A copy, since small arrays that hold on to torch's blocks fragment the heap.
             return run_windows(self.model, batch, self._outputs).float().cpu().numpy().copy()

@@ -20,23 +20,29 @@ class MultiHeadAttention(nn.Module):
         mixer: Mixer | None = None,
         positions: RelativePositions | None = None,
         bias: bool = True,
+        head_width: int | None = None,
     ) -> None:
         super().__init__()
-        if width % heads:
+        if head_width is None and width % heads:
             raise ValueError(f"{heads} heads do not divide a width of {width}.")
         self.width, self.heads = width, heads
-        self.qkv = Linear(width, 3 * width, bias)  # one product is faster than three
-        self.out = Linear(width, width, bias)
+        inner = width if head_width is None else heads * head_width
+        self.qkv = Linear(width, 3 * inner, bias)  # one product is faster than three
+        self.out = Linear(inner, width, bias)
         self.mixer = mixer or FullAttention()
         self.positions = positions or RelativePositions()
 
-    def forward(self, x: Tensor, layout: Layout | Tensor | None = None) -> Tensor:
+    def forward(
+        self, x: Tensor, layout: Layout | Tensor | None = None, only: Tensor | None = None
+    ) -> Tensor:
+        """`only` are the rows of a packed `x` whose outputs are wanted."""
         layout = as_layout(x, layout)
         mixed = []
         for lanes in layout.split(self.qkv(x)):
             q, k, v, bias = self._heads(lanes)
             mixed.append(self.mixer(q, k, v, lanes.visible, bias).transpose(1, 2).flatten(2))
-        output: Tensor = self.out(layout.join(mixed))
+        joined = layout.join(mixed)
+        output: Tensor = self.out(joined if only is None else joined.index_select(0, only))
         return output
 
     def weights(self, x: Tensor, layout: Layout | Tensor | None = None) -> Tensor:
@@ -60,7 +66,9 @@ def record_attention(model: nn.Module) -> Iterator[list[Tensor]]:
     recorded: list[Tensor] = []
 
     def record(layer: MultiHeadAttention, args: Any, kwargs: Any) -> None:
-        recorded.append(layer.weights(*args, **kwargs))
+        recorded.append(
+            layer.weights(*args[:2], **{k: v for k, v in kwargs.items() if k != "only"})
+        )
 
     with ExitStack() as hooks:
         for layer in model.modules():

@@ -31,12 +31,16 @@ class Block(nn.Module):
         self.pre_norm = pre_norm
         self.dropout = Dropout(dropout)
 
-    def forward(self, x: Tensor, layout: Layout | Tensor | None = None) -> Tensor:
+    def forward(
+        self, x: Tensor, layout: Layout | Tensor | None = None, only: Tensor | None = None
+    ) -> Tensor:
+        """`only` are the rows of a packed `x` whose outputs are wanted."""
+        residual = x if only is None else x.index_select(0, only)
         if self.pre_norm:
-            x = x + self.dropout(self.attention(self.attention_norm(x), layout))
+            x = residual + self.dropout(self.attention(self.attention_norm(x), layout, only))
             x = x + self.dropout(self.feed_forward(self.feed_forward_norm(x)))
         else:
-            x = self.attention_norm(x + self.dropout(self.attention(x, layout)))
+            x = self.attention_norm(residual + self.dropout(self.attention(x, layout, only)))
             x = self.feed_forward_norm(x + self.dropout(self.feed_forward(x)))
         return cast(Tensor, x)
 
@@ -50,12 +54,16 @@ class Stack(nn.Module):
         self.norm = norm or nn.Identity()
         self.gradient_checkpointing = False
 
-    def forward(self, x: Tensor, layout: Layout | Tensor | None = None) -> Tensor:
+    def forward(
+        self, x: Tensor, layout: Layout | Tensor | None = None, only: Tensor | None = None
+    ) -> Tensor:
+        """`only` spares the last block most of its work."""
         layout = as_layout(x, layout)
-        for block in self.blocks:
+        for depth, block in enumerate(self.blocks, 1):
+            where = (layout, only) if only is not None and depth == len(self.blocks) else (layout,)
             if self.gradient_checkpointing and self.training:
-                x = checkpoint(block, x, layout, use_reentrant=False)
+                x = checkpoint(block, x, *where, use_reentrant=False)
             else:
-                x = block(x, layout)
+                x = block(x, *where)
         output: Tensor = self.norm(x)
         return output

@@ -38,8 +38,8 @@ class Pooling(nn.Module):
         if self.mode == "max":
             return x.masked_fill(~real, -torch.inf).amax(dim=1).masked_fill(~real.any(dim=1), 0)
         if self.mode == "first":
-            real = real & (real.cumsum(dim=1) == 1)
-        count = real.sum(dim=1).clamp(min=1).to(x.dtype)
+            real = real & (real.long().cumsum(dim=1) == 1)
+        count = real.long().sum(dim=1).clamp(min=1).to(x.dtype)
         total = x.masked_fill(~real, 0).sum(dim=1)
         return total / (count.sqrt() if self.mode == "mean_sqrt_len" else count)
 

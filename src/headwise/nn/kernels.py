@@ -91,7 +91,9 @@ def scaled_dot_product_attention(
     """
     bias, has_keys = _score_bias(q, mask, bias)
     # On a CPU the fused kernel has no dropout, and in 16 bits it is several times slower than this.
-    if q.is_cpu and (dropout or q.dtype in (torch.bfloat16, torch.float16)):
+    # Exported, it would turn into this and several more passes over the scores.
+    slow = q.is_cpu and (dropout or q.dtype in (torch.bfloat16, torch.float16))
+    if slow or torch.onnx.is_in_onnx_export():
         out = drop(_softmax_of_scores(q, k, bias), dropout) @ v
     else:
         out = functional.scaled_dot_product_attention(q, k, v, bias, dropout)

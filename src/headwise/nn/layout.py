@@ -22,6 +22,7 @@ class Lanes(NamedTuple):
 
 class Layout(ABC):
     positions: Tensor  # each token's place in its sequence
+    starts: Tensor | None = None  # the row of each sequence's first token, where they are packed
 
     @abstractmethod
     def pad(self, x: Tensor) -> tuple[Tensor, Tensor | None]:
@@ -48,7 +49,7 @@ class Padded(Layout):
         if self.mask is None:
             self.positions = torch.arange(x.shape[1], device=x.device).unsqueeze(0)
         else:
-            self.positions = (self.mask.cumsum(dim=1) - 1).clamp(min=0)
+            self.positions = (self.mask.long().cumsum(dim=1) - 1).clamp(min=0)
 
     def pad(self, x: Tensor) -> tuple[Tensor, Tensor | None]:
         return x, self.mask
@@ -86,7 +87,7 @@ class Packed(Layout):
         sequence = np.repeat(np.arange(len(sizes)), sizes)  # of each token
         positions = np.arange(len(sequence)) - starts[sequence]
         self.tokens = _round_up(len(sequence), multiple)
-        self.positions = with_spare_rows(positions)
+        self.positions, self.starts = with_spare_rows(positions), tensor(starts)
 
         real = np.arange(sizes.max()) < sizes[:, None]
         self._padded_tokens = tensor(starts[:, None] + np.arange(sizes.max()) * real)

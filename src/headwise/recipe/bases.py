@@ -10,12 +10,13 @@ from headwise.data.texts import Pair
 from headwise.data.tokenizing import Tokenizer, learn_tokenizer
 from headwise.errors import InputError
 from headwise.hub import Checkpoint, open_checkpoint
-from headwise.loading import TAGGER_WINDOW, SavedModel, framing_for
 from headwise.models.encoder import Dropouts, Encoder
 from headwise.models.weights import fill, skeleton
-from headwise.recipe import defaults
+from headwise.runtime.saved import framing_for
+from headwise.sources import TAGGER_WINDOW, SavedModel
 from headwise.spec.model import HeadSpec, ModelSpec, preset
 from headwise.spec.settings import Settings, TaskName
+from headwise.training import defaults
 from headwise.training.adapters import check_adaptable
 
 # The default first; `--effort thorough` races them all.

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from headwise.loading import predictor_of
 from headwise.recipe import abstaining, scoring
 from headwise.recipe.context import Context
 from headwise.recipe.selection import Chosen
 from headwise.runtime.evaluation import Scored
 from headwise.runtime.folder import Abstention, Card
 from headwise.runtime.predictor import Predictor
+from headwise.sources import Source
 
 
 def finish(context: Context, chosen: Chosen) -> tuple[Predictor, Scored, dict[str, Any]]:
@@ -18,9 +18,8 @@ def finish(context: Context, chosen: Chosen) -> tuple[Predictor, Scored, dict[st
 
     def model_with(rules: Abstention) -> Predictor:
         final = card.model_copy(update={"abstention": rules})
-        return predictor_of(
-            trial.model, final, trial.base.tokenizer, dataset.record, chosen.prototypes
-        )
+        parts = trial.base.tokenizer, dataset.record, chosen.prototypes
+        return Source(trial.model, final, *parts).predictor()
 
     predictor = model_with(Abstention(distance_limit=limit))
     predictor.answers(dataset.train.texts[:1])  # fails if the last step broke the weights
@@ -37,6 +36,7 @@ def finish(context: Context, chosen: Chosen) -> tuple[Predictor, Scored, dict[st
             )
             predictor = model_with(rules)
             scored = predictor.judge(dataset.test)
+    predictor.card = predictor.card.model_copy(update={"reference": scored.reference(card)})
     report = {
         "rows": dataset.files.data.rows_read,
         **dataset.files.columns.model_dump(),

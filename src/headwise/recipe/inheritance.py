@@ -9,13 +9,13 @@ from headwise import console
 from headwise.data.examples import Rows
 from headwise.data.spans import OUTSIDE, parse_tag
 from headwise.errors import InputError, listing
-from headwise.loading import SavedModel
 from headwise.metrics.calibration import Floats
 from headwise.recipe.dataset import Dataset
 from headwise.runtime.codecs import Codec
 from headwise.runtime.codecs.base import Targets
 from headwise.runtime.folder import Calibration, Card
 from headwise.runtime.prototypes import Prototypes
+from headwise.sources import SavedModel
 from headwise.spec.settings import Settings
 from headwise.tasks.linear_head import Features
 

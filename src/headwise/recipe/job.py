@@ -8,14 +8,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from threadpoolctl import threadpool_limits
 
 from headwise import console
 from headwise.data.reading import paths_in
 from headwise.errors import InputError, listing
-from headwise.loading import open_saved
-from headwise.models.device import choose_device, training_dtype
-from headwise.recipe import defaults, output, scoring, selection
+from headwise.models.device import borrowed_torch, training_dtype
+from headwise.recipe import output, scoring, selection
 from headwise.recipe.bases import Base, choose_bases
 from headwise.recipe.context import Context, first_card
 from headwise.recipe.dataset import divide
@@ -30,8 +28,10 @@ from headwise.runtime.files import locked, write_text
 from headwise.runtime.folder import Origin
 from headwise.runtime.predictor import Predictor
 from headwise.runtime.splits import NO_SPLITS, run_folder
+from headwise.sources import open_saved
 from headwise.spec.config import seconds, validated
 from headwise.spec.settings import REGULARISING, TUNING, Settings, changed_in
+from headwise.training import defaults
 
 _SAVED_WEIGHTS_PER_SECOND = 40e6
 _AUDIT_SHARE, _MOST_AUDIT_SECONDS = 0.08, 60
@@ -63,12 +63,7 @@ def train_model(
         if settings.effort == "quick" and (unused := changed_in(settings, TUNING, REGULARISING)):
             console.warn(f"--effort quick does not fine-tune, so {listing(unused)} will not apply.")
 
-        stack.callback(torch.set_num_threads, torch.get_num_threads())
-        device = choose_device(settings.device, settings.threads)
-        stack.enter_context(threadpool_limits(torch.get_num_threads(), "blas"))
-        stack.enter_context(torch.random.fork_rng([device] if device.type == "cuda" else []))
-        stack.enter_context(torch.enable_grad())
-
+        device = stack.enter_context(borrowed_torch(settings.device, settings.threads))
         context, bases = _prepare(sources, settings, journal, device)
         try:
             predictor = _run(context, bases, out)

@@ -3,6 +3,7 @@
 import shutil
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -15,7 +16,7 @@ from headwise.recipe.trial import Trial
 from headwise.report.html import is_report
 from headwise.runtime import folder
 from headwise.runtime.files import refuse_overlap, write_text
-from headwise.runtime.splits import run_folder
+from headwise.runtime.splits import SplitRecord, run_folder
 from headwise.spec.config import as_toml
 from headwise.spec.settings import Settings
 
@@ -54,6 +55,23 @@ def report_path(model: Path) -> Path:
     return model.with_name(f"{model.name}.report.html")
 
 
+def publish(
+    staged: Path,
+    card: folder.Card,
+    parts: dict[Any, folder.Part],
+    record: SplitRecord | None,
+    out: Path,
+) -> None:
+    facts = {name: getattr(card, name) for name in folder.Card.model_fields}
+    manifest = folder.Manifest(format_version=folder.FORMAT_VERSION, parts=parts, **facts)
+    (run := run_folder(out)).mkdir(exist_ok=True)
+    kept = record and record.save(run)
+    folder.publish(staged, manifest, out)
+    for old in run.glob("splits-*.npz"):
+        if old != kept:
+            old.unlink()
+
+
 def save(out: Path, context: Context, chosen: Chosen, card: folder.Card) -> None:
     trial = chosen.trial
     weights = dict(trial.model.named_parameters())
@@ -70,15 +88,7 @@ def save(out: Path, context: Context, chosen: Chosen, card: folder.Card) -> None
         max_length=framing.max_length,
         truncate=framing.truncate,
     )
-    manifest = folder.Manifest(
-        format_version=folder.FORMAT_VERSION, parts={"classifier": part}, **dict(card)
-    )
-    record = context.dataset.record.save(run)
-    folder.publish(staged, manifest, out)
-
-    for old in run.glob("splits-*.npz"):
-        if old != record:
-            old.unlink()
+    publish(staged, card, {"classifier": part}, context.dataset.record, out)
     settings = _resolved(context, trial)
     write_text(
         run / "settings.toml", as_toml(settings, "Repeats this recipe, on any data: --config")

@@ -12,12 +12,13 @@ from headwise.metrics.calibration import Floats
 from headwise.recipe.bases import Base
 from headwise.recipe.context import Context
 from headwise.recipe.journal import Arrays
-from headwise.recipe.trial import PROTOTYPE_TOKENS, Trial, share_of
+from headwise.recipe.trial import PROTOTYPE_TOKENS, Trial
 from headwise.runtime.codecs import Codec
 from headwise.runtime.evaluation import Scored
 from headwise.runtime.prototypes import Prototypes
 from headwise.runtime.running import warn_of_cuts
 from headwise.tasks.supervised import Encoded
+from headwise.training.pacing import share_of
 
 _RACE_HEAD_VECTORS = 4000
 _RACE_STEPS = 100

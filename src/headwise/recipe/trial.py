@@ -12,7 +12,6 @@ from headwise.data.examples import Examples, Rows
 from headwise.data.tokens import Runs, Tokens
 from headwise.metrics.calibration import Floats
 from headwise.models.runner import TorchRunner
-from headwise.recipe import defaults
 from headwise.recipe.bases import Base
 from headwise.recipe.context import Context
 from headwise.recipe.journal import Arrays
@@ -22,6 +21,7 @@ from headwise.runtime.running import run_all
 from headwise.spec.settings import Revision
 from headwise.tasks.linear_head import features_of, fit_linear_head, seconds_per_vector
 from headwise.tasks.supervised import Encoded, Supervised
+from headwise.training import defaults
 from headwise.training.adapters import adapted
 from headwise.training.loop import Loop, State
 from headwise.training.memory import fit_to_memory
@@ -30,12 +30,6 @@ from headwise.training.pacing import Pacer
 # Fine-tuning reads every row anyway, so more vectors for the head would only cost time.
 _HEAD_VECTORS = {True: 20_000, False: 200_000}
 PROTOTYPE_TOKENS = 12_000
-
-
-def share_of(deadline: float | None, share: float) -> float | None:
-    """The time at which `share` of what is left until `deadline` has gone."""
-    now = time.monotonic()
-    return None if deadline is None else now + share * (deadline - now)
 
 
 class Trial:

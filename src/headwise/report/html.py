@@ -7,7 +7,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from headwise.report import plots
+from headwise.report import plots, search
 from headwise.report.findings import verdict
 from headwise.report.terminal import score_heading, score_table
 
@@ -18,8 +18,7 @@ def is_report(path: Path) -> bool:
         return b'<meta name="generator" content="headwise">' in file.read(400)
 
 
-def render(result: Mapping[str, Any], exhibits: Mapping[str, Any], title: str) -> str:
-    """`result` is what `--json` prints."""
+def _pages() -> Environment:
     pages = Environment(
         loader=PackageLoader("headwise.report"),
         autoescape=True,
@@ -29,19 +28,42 @@ def render(result: Mapping[str, Any], exhibits: Mapping[str, Any], title: str) -
     )
     pages.filters["percent"] = lambda share: f"{share:.0%}"
     pages.filters["thousands"] = lambda count: f"{count:,}"
+    return pages
+
+
+def render_search(report: Mapping[str, Any], title: str) -> str:
+    return (
+        _pages()
+        .get_template("search.html")
+        .render(
+            title=title,
+            verdict=search.verdict(report),
+            heading=search.heading(report),
+            table=search.table(report),
+            plots=search.plots(report),
+        )
+    )
+
+
+def render(result: Mapping[str, Any], exhibits: Mapping[str, Any], title: str) -> str:
+    """`result` is what `--json` prints."""
     evidence = {finding["kind"]: finding["evidence"] for finding in result["findings"]}
     scored = "metrics" in result
-    return pages.get_template("report.html").render(
-        title=title,
-        result=result,
-        exhibits=exhibits,
-        verdict=verdict(result),
-        score=(score_heading(result), score_table(result)) if scored else None,
-        curves=plots.curves(result["training"]) if "training" in result else [],
-        reliability=plots.reliability(evidence["calibration"])
-        if "calibration" in evidence
-        else None,
-        lengths=plots.histogram(evidence["length"]) if "length" in evidence else None,
-        scripts=evidence.get("coverage", {}).get("scripts", []),
-        nonce=secrets.token_hex(8),
+    return (
+        _pages()
+        .get_template("report.html")
+        .render(
+            title=title,
+            result=result,
+            exhibits=exhibits,
+            verdict=verdict(result),
+            score=(score_heading(result), score_table(result)) if scored else None,
+            curves=plots.curves(result["training"]) if "training" in result else [],
+            reliability=plots.reliability(evidence["calibration"])
+            if "calibration" in evidence
+            else None,
+            lengths=plots.histogram(evidence["length"]) if "length" in evidence else None,
+            scripts=evidence.get("coverage", {}).get("scripts", []),
+            nonce=secrets.token_hex(8),
+        )
     )

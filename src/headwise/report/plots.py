@@ -26,6 +26,7 @@ class Plot:
     dots: Sequence[tuple[float, float, float, str]] = ()  # with a radius and a note
     bars: Sequence[tuple[float, float, float]] = ()  # from, to, height
     guide: Sequence[Point] = ()
+    tags: Sequence[str] = ()  # written beside the dots
     x_ticks: list[float] = field(init=False)
     y_ticks: list[float] = field(init=False)
 

@@ -13,8 +13,9 @@ from headwise.data.labels import names_in, renamed, spelling_key
 from headwise.errors import InputError
 from headwise.metrics.baselines import MOST_CHARACTERS, sample_of
 from headwise.metrics.calibration import Floats
-from headwise.runtime import abstention
+from headwise.runtime import abstention, drift
 from headwise.runtime.codecs import Codec
+from headwise.runtime.folder import Card, Reference
 from headwise.runtime.splits import SplitRecord
 
 _NEED_NO_ROWS = ("majority", "mean")
@@ -29,10 +30,16 @@ class Scored:
     right: NDArray[np.bool_]
     confidence: Floats | None
     reasons: list[str | None]  # for abstaining
+    moments: Floats | None = None  # as in `Reading`
 
     @classmethod
     def of(
-        cls, codec: Codec, examples: Examples, logits: Floats, distances: Floats | None
+        cls,
+        codec: Codec,
+        examples: Examples,
+        logits: Floats,
+        distances: Floats | None,
+        moments: Floats | None = None,
     ) -> "Scored":
         answers, results = (read(logits, examples.texts) for read in (codec.answers, codec.decode))
         abstention.mark(results, distances, codec.card.abstention)
@@ -43,6 +50,7 @@ class Scored:
             codec.agree(examples.labels, answers),
             None if confidence[0] is None else np.array(confidence),
             [result["abstain_reason"] for result in results],
+            moments,
         )
 
     @classmethod
@@ -59,6 +67,11 @@ class Scored:
     @property
     def abstain(self) -> NDArray[np.bool_]:
         return np.array([reason is not None for reason in self.reasons])
+
+    def reference(self, card: Card) -> Reference | None:
+        confidence = None if self.confidence is None else self.confidence.tolist()
+        found = drift.signals(card, self.examples.texts, self.answers, confidence)
+        return drift.reference_of(card, found, self.moments)
 
     def respelled(self, codec: Codec) -> "Scored":
         """With the answers spelled as the rows' labels are."""

@@ -1,6 +1,7 @@
 """Writing that leaves the old file or the new one, never part of either."""
 
 import os
+import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -25,6 +26,18 @@ def replacing(path: Path) -> Iterator[Path]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def scratch_beside(out: Path) -> Iterator[Path]:
+    """An empty folder on the same disk, for the holder of the lock on `out`."""
+    folder = out.resolve().with_name(f".{out.resolve().name}.partial")
+    shutil.rmtree(folder, ignore_errors=True)  # of a killed command
+    folder.mkdir()
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def write_text(path: Path, text: str) -> None:

@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, ValidationError
+from pydantic import Field, NonNegativeFloat, PositiveFloat, ValidationError, model_validator
 
 from headwise.data.labels import LabelType
 from headwise.errors import InputError
@@ -26,7 +26,10 @@ MANIFEST = "headwise.json"
 WEIGHTS = "model.safetensors"
 TOKENIZER = "tokenizer.json"
 PROTOTYPES = "prototypes.safetensors"
-_PART = r"^classifier-[0-9a-f]{12}$"
+GRAPH = "model.onnx"
+PROBES = "probes.safetensors"
+_FILES = (WEIGHTS, TOKENIZER, PROTOTYPES, GRAPH, f"{GRAPH}.data", PROBES)
+_PART = r"^(classifier|fallback)-[0-9a-f]{12}$"
 
 
 class Part(Spec):
@@ -34,6 +37,8 @@ class Part(Spec):
     spec: ModelSpec
     max_length: int
     truncate: bool = False
+    weights: Literal["fp32", "int8"] = "fp32"
+    sure_gap: NonNegativeFloat | None = None  # between its top logits; below it, the fallback runs
 
 
 class Columns(Spec):
@@ -72,6 +77,20 @@ class Abstention(Spec):
     least_confidence: float | None = None
 
 
+class Histogram(Spec):
+    edges: list[float]  # between the bins; none where the bins are labels
+    counts: list[int]
+
+
+class Reference(Spec):
+    """How held-out texts and their answers were spread, for a server to tell drift by."""
+
+    rows: int
+    histograms: dict[str, Histogram]
+    mean: list[float] | None = None  # of the texts' vectors
+    variance: float | None = None  # of those, summed
+
+
 class Origin(Spec):
     base: str | None  # a hub name or a folder's last name; None from scratch
     revision: str | None
@@ -96,15 +115,44 @@ class Card(Spec):
     calibration: Calibration = Calibration()
     abstention: Abstention = Abstention()
     origin: Origin | None = None
+    reference: Reference | None = None
+
+    @property
+    def only_embeds(self) -> bool:
+        """Whether it is a checkpoint without a head."""
+        return self.task == "classify" and not self.labels
 
 
 class Manifest(Card):
     format_version: int
-    parts: dict[str, Part]
+    parts: dict[Literal["classifier", "fallback"], Part]
+
+    @model_validator(mode="after")
+    def _check_parts(self) -> Self:
+        first = self.parts.get("classifier")
+        if first is None or (first.sure_gap is None) == ("fallback" in self.parts):
+            raise ValueError("it needs a classifier, with a sure_gap if there is a fallback")
+        return self
 
 
 def is_model(folder: Path) -> bool:
     return (folder / MANIFEST).is_file()
+
+
+def version_of(folder: Path) -> str | None:
+    """Changes with the model in a folder; None if there is none. A manifest names its parts by
+    their content, and a Hugging Face folder is told by its files' sizes and times."""
+    try:
+        if is_model(folder):
+            stamp = (folder / MANIFEST).read_bytes()
+        elif (folder / "config.json").is_file():
+            files = ((path.name, path.stat()) for path in sorted(folder.iterdir()))
+            stamp = repr([(name, s.st_size, s.st_mtime_ns) for name, s in files]).encode()
+        else:
+            return None
+    except OSError:
+        return None
+    return hashlib.sha256(stamp).hexdigest()
 
 
 def read_manifest(folder: Path) -> Manifest:
@@ -149,6 +197,6 @@ def publish(staged: Path, manifest: Manifest, out: Path) -> None:
     # Also the parts of a run that was killed here, which no manifest lists.
     for folder in {path.name for path in out.iterdir() if re.fullmatch(_PART, path.name)} - new:
         with suppress(OSError):  # on Windows, a server may still have them open
-            for name in (WEIGHTS, TOKENIZER, PROTOTYPES):
+            for name in _FILES:
                 (out / folder / name).unlink(missing_ok=True)
             (out / folder).rmdir()

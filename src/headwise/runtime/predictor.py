@@ -17,6 +17,7 @@ from headwise.data.labels import spelling_key
 from headwise.data.reading import CHUNK_ROWS, Options, known_format, read_chunks, read_tables
 from headwise.data.table import Table, from_object
 from headwise.data.tokenizing import Tokenizer
+from headwise.data.tokens import Tokens
 from headwise.data.writing import check_output, write_results
 from headwise.errors import InputError, listing
 from headwise.metrics.calibration import Floats
@@ -41,6 +42,14 @@ class Chunk(NamedTuple):
     results: list[Prediction]
 
 
+class Reading(NamedTuple):
+    """What a model makes of some texts."""
+
+    logits: Floats
+    distances: Floats | None  # the strangeness of each text, if the model judges that
+    moments: Floats | None  # the sums of the texts' vectors and of their squares, if it gives any
+
+
 class Predictor:
     """In its methods, `reading` is any of `encoding`, `sheet` and `header`."""
 
@@ -52,14 +61,15 @@ class Predictor:
         splits: SplitRecord | None = None,
         prototypes: Prototypes | None = None,
     ) -> None:
-        """With `prototypes`, the runner gives the features after the logits."""
+        """The runner gives at least what `outputs_for(card)` says."""
         self.card = card
-        self.prototypes = prototypes
+        self.prototypes = None if card.abstention.distance_limit is None else prototypes
         self.tokenizer = tokenizer
         self.runner = runner
         self.splits = splits
         self.codec = codec_for(card)
-        self.report: dict[str, Any] | None = None  # set on the model that `train` returns
+        self.revision: str | None = None  # of a model from the hub
+        self.report: dict[str, Any] | None = None  # set on a model that `train` or `shrink` returns
 
     def __repr__(self) -> str:
         return f"<headwise {self.codec.kind}{': ' * bool(self.labels)}{listing(self.labels)}>"
@@ -76,16 +86,16 @@ class Predictor:
 
     def logits(self, texts: Sequence[str]) -> Floats:
         """Uncalibrated outputs: a row for each text, or for each of a tagger's units."""
-        return self._outputs(texts)[0]
+        return self.outputs(texts).logits
 
     def answers(self, texts: Sequence[str]) -> list[Any]:
         """In the form of labels. For probing the model, so without progress or warnings."""
-        return self.codec.answers(self._run(texts, lambda done: None)[0], texts)
+        return self.codec.answers(self._run(texts, lambda done: None)[0].logits, texts)
 
     def judge(self, examples: Examples) -> "Scored":
         from headwise.runtime.evaluation import Scored
 
-        return Scored.of(self.codec, examples, *self._outputs(examples.texts))
+        return Scored.of(self.codec, examples, *self.outputs(examples.texts))
 
     def predict(self, data: Any, *, text: Names = None, **reading: Any) -> list[Prediction]:
         """A prediction for each row of a file, table or list of texts, or for one text."""
@@ -138,11 +148,9 @@ class Predictor:
                     if table is not source:
                         console.say(f"Reading text from {listing(columns)}.")
                 texts = read_texts(table, columns, self.card.task)
-                logits, distances, cut_here = self._run(texts, counted)
+                read, cut_here = self._run(texts, counted)
                 rows, cut = rows + len(texts), cut + cut_here
-                results = self.codec.decode(logits, texts)
-                abstention.mark(results, distances, self.card.abstention)
-                yield Chunk(table, texts, results)
+                yield Chunk(table, texts, self.results(read, texts))
         warn_of_cuts(cut, rows, self.tokenizer.framing.max_length)
 
     def evaluate(
@@ -176,11 +184,21 @@ class Predictor:
             "baselines": baseline_scores(self.codec, [(learned, rows)]),
         }
 
+    def tables(
+        self, data: Any, text: Names = None, label: Names = None, **reading: Any
+    ) -> list[Table]:
+        return read_tables(data, self._options(text, label, reading))
+
+    def texts(self, table: Table, text: Names = None) -> tuple[list[str], list[str]]:
+        """What the model reads from each row, and the columns that it comes from."""
+        columns = self._text_columns(table, _as_names(text))
+        return read_texts(table, columns, self.card.task), columns
+
     def labelled(
         self, data: Any, *, text: Names = None, label: Names = None, **reading: Any
     ) -> tuple[Examples, Columns]:
         """The rows of `data` for this model's task, and the columns that they came from."""
-        card, tables = self.card, read_tables(data, self._options(text, label, reading))
+        card, tables = self.card, self.tables(data, text, label, **reading)
         own = card.columns.label_columns if card.columns else []
         named = _as_names(label) or _if_present(own, tables[0])
         texts = self._text_columns(tables[0], _as_names(text), named)
@@ -237,33 +255,54 @@ class Predictor:
         labels = label or _if_present(own.label_columns, table)
         return text_columns(table, named or _if_present(own.text, table), labels, len(own.text))
 
-    def _outputs(self, texts: Sequence[str]) -> tuple[Floats, Floats | None]:
+    def outputs(self, texts: Sequence[str]) -> Reading:
         with console.progress("Predicting") as advance:
-            logits, distances, cut = self._run(texts, lambda done: advance(done, len(texts), ""))
+            reading, cut = self._run(texts, lambda done: advance(done, len(texts), ""))
         warn_of_cuts(cut, len(texts), self.tokenizer.framing.max_length)
-        return logits, distances
+        return reading
 
-    def _run(self, texts: Sequence[str], advance: Any) -> tuple[Floats, Floats | None, int]:
-        """The logits, the strangeness of each text, and how many texts were cut."""
-        width, cut = len(self.codec.outputs), 0
-        parts: list[Floats] = [np.empty((0, width), np.float32)]
-        distances: list[Any] = []
+    def vectors(self, outputs: Floats, tokens: Tokens) -> Floats | None:
+        """One for each text, if the runner's `outputs` hold features."""
+        features = outputs[:, len(self.codec.outputs) :]
+        return tokens.window_runs.means(features) if features.size else None
+
+    def read(self, outputs: Floats, tokens: Tokens) -> Reading:
+        """From the runner's `outputs` for `tokens`."""
+        if not np.isfinite(outputs).all():
+            raise InputError(
+                "The model gave a score that is not a number: its weights are damaged."
+            )
+        logits = self.codec.logits(outputs[:, : len(self.codec.outputs)].copy(), tokens)
+        if (vectors := self.vectors(outputs, tokens)) is None:
+            return Reading(logits, None, None)
+        distances = self.prototypes.distances(vectors) if self.prototypes else None
+        if distances is not None:
+            distances = self.codec.strangeness(logits, distances)
+        return Reading(logits, distances, np.stack([vectors.sum(0), np.square(vectors).sum(0)]))
+
+    def results(self, reading: Reading, texts: Sequence[str]) -> list[Prediction]:
+        results = self.codec.decode(reading.logits, texts)
+        abstention.mark(results, reading.distances, self.card.abstention)
+        return results
+
+    def _run(self, texts: Sequence[str], advance: Any) -> tuple[Reading, int]:
+        """And how many texts were cut."""
+        parts, cut = [Reading(np.empty((0, len(self.codec.outputs)), np.float32), None, None)], 0
         sizes = np.fromiter(map(len, texts), np.int64, len(texts))
         for rows in within_budget(np.arange(len(texts)), sizes, _CHARACTERS_AT_ONCE, CHUNK_ROWS):
             tokens = self.tokenizer.encode(texts[rows[0] : rows[-1] + 1])
-            outputs = run_all(self.runner, tokens)
-            if not np.isfinite(outputs).all():
-                raise InputError(
-                    "The model gave a score that is not a number: its weights are damaged."
-                )
-            parts.append(self.codec.logits(outputs[:, :width].copy(), tokens))
-            if self.prototypes:
-                found = self.prototypes.distances(tokens.window_runs.means(outputs[:, width:]))
-                assert found is not None  # or the model would have no limit for them
-                distances.append(self.codec.strangeness(parts[-1], found))
+            parts.append(self.read(run_all(self.runner, tokens), tokens))
             cut += int(tokens.cut.sum())
             advance(int(rows[-1]) + 1)
-        return np.concatenate(parts), np.concatenate(distances) if distances else None, cut
+        logits, distances, moments = (
+            [part for part in each if part is not None] for each in zip(*parts, strict=True)
+        )
+        whole = Reading(
+            np.concatenate(logits),
+            np.concatenate(distances) if distances else None,
+            np.sum(moments, axis=0) if moments else None,
+        )
+        return whole, cut
 
 
 def _as_names(names: Names) -> list[str]:

@@ -1,13 +1,20 @@
 """Whatever runs a model, and batches for it."""
 
-from typing import Protocol
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Literal, Protocol
 
 import numpy as np
 
 from headwise import console
 from headwise.data.batching import evenly
-from headwise.data.tokens import Runs, Tokens, Windows
+from headwise.data.examples import Rows
+from headwise.data.tokens import Runs, Windows
 from headwise.metrics.calibration import Floats
+from headwise.runtime.folder import Card
+from headwise.spec.model import ModelSpec
+
+Outputs = Literal["logits", "features", "both"]  # "both" has the logits first
 
 
 class Runner(Protocol):
@@ -15,17 +22,41 @@ class Runner(Protocol):
 
     token_budget: int
     weight_bytes: int
+    workers: int  # how many batches it should be given at once
 
-    def __call__(self, batch: Windows) -> Floats: ...
+    def __call__(self, batch: Windows, alone: bool = True) -> Floats:
+        """`alone` is false while other batches run beside this one."""
 
 
-def run_all(runner: Runner, tokens: Tokens) -> Floats:
-    """The outputs for one or more texts, in their order."""
+def outputs_for(card: Card, vectors: bool = False) -> Outputs:
+    """Features are needed for a vector of each text, and to tell how unfamiliar it is."""
+    if card.only_embeds:
+        return "features"
+    wanted = (vectors and card.task != "tag") or card.abstention.distance_limit is not None
+    return "both" if wanted else "logits"
+
+
+def sequences(batch: Windows, spec: ModelSpec) -> tuple[Rows, Rows | None]:
+    """The length of each sequence that the encoder reads, and each token's type if not all 0."""
+    halves = np.stack([batch.firsts, batch.lengths - batch.firsts], axis=1).ravel()
+    if spec.pairs == "apart":
+        return halves, None
+    typed = spec.encoder.token_types > 1 and halves[1::2].any()
+    return batch.lengths, np.repeat(np.arange(len(halves)) % 2, halves) if typed else None
+
+
+def run_all(runner: Runner, tokens: Windows) -> Floats:
+    """The outputs for one or more windows, in their order."""
     batches = evenly(tokens.lengths, runner.token_budget)
-    outputs = np.concatenate([runner(tokens.windows(chosen)) for chosen in batches])
+    windows = map(tokens.windows, batches)
+    if runner.workers > 1 and len(batches) >= runner.workers:
+        with ThreadPoolExecutor(runner.workers) as pool:
+            outputs = np.concatenate(list(pool.map(partial(runner, alone=False), windows)))
+    else:
+        outputs = np.concatenate(list(map(runner, windows)))
     order = np.concatenate(batches)
     back = np.argsort(order)
-    return outputs[back if tokens.anchors is None else Runs(tokens.lengths[order]).places(back)]
+    return outputs[back if len(outputs) == len(back) else Runs(tokens.lengths[order]).places(back)]
 
 
 def warn_of_cuts(cut: int, rows: int, max_length: int) -> None:

@@ -2,19 +2,22 @@
 
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import fields
 from difflib import get_close_matches
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import tomli_w
 from pydantic import TypeAdapter, ValidationError
 
 from headwise.errors import InputError
+from headwise.spec.serving import ServerSettings
 from headwise.spec.settings import Settings
 
-_SETTINGS = TypeAdapter(Settings)
+Knobs = TypeVar("Knobs", Settings, ServerSettings)
+_adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)
 _SECONDS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
 _BYTES = {prefix + b: 2**n for prefix, n in (("m", 20), ("g", 30)) for b in ("", "b", "ib")}
 
@@ -29,8 +32,8 @@ def _amount(text: str, units: Mapping[str, int], flag: str, examples: str) -> fl
     raise InputError(f"{flag} is {text!r}; give it as {examples}.")
 
 
-def seconds(duration: str) -> float:
-    return _amount(duration, _SECONDS, "--time-limit", "90s, 10m or 1h30m")
+def seconds(duration: str, flag: str = "--time-limit") -> float:
+    return _amount(duration, _SECONDS, flag, "90s, 10m or 1h30m")
 
 
 def size_in_bytes(size: str) -> int:
@@ -65,18 +68,22 @@ def gather(config: Path | None, keywords: Mapping[str, Any]) -> dict[str, Any]:
     return given
 
 
-def validated(given: Mapping[str, Any]) -> Settings:
-    known = [field.name for field in fields(Settings)]
+def checked(kind: type[Knobs], given: Mapping[str, Any]) -> Knobs:
+    known = [field.name for field in fields(kind)]
     for key in given:
         if key not in known:
             hints = "".join(f" Did you mean {n!r}?" for n in get_close_matches(key, known, 1))
             raise InputError(f"There is no setting {key!r}.{hints}")
     try:
-        settings = _SETTINGS.validate_python(given)
+        return _adapter(kind).validate_python(given)  # type: ignore[no-any-return]
     except ValidationError as error:
         first = error.errors()[0]
         flag = "--" + str(first["loc"][0]).replace("_", "-")
         raise InputError(f"{flag} is {first['input']!r}. {first['msg']}.") from None
+
+
+def validated(given: Mapping[str, Any]) -> Settings:
+    settings = checked(Settings, given)
     if settings.time_limit is not None:
         seconds(settings.time_limit)
     if settings.memory_limit is not None:
@@ -94,7 +101,7 @@ def validated(given: Mapping[str, Any]) -> Settings:
 
 
 def as_dict(settings: Settings) -> dict[str, Any]:
-    plain: dict[str, Any] = _SETTINGS.dump_python(settings, mode="json", exclude_none=True)
+    plain: dict[str, Any] = _adapter(Settings).dump_python(settings, mode="json", exclude_none=True)
     return plain
 
 

@@ -6,7 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, 
 
 from headwise.spec.settings import PairMode, PoolingMode
 
-Activation = Literal["gelu", "gelu_tanh", "relu", "silu", "tanh"]
+Activation = Literal["gelu", "gelu_tanh", "linear", "relu", "silu", "tanh"]
 
 
 class Spec(BaseModel):
@@ -55,6 +55,7 @@ class EncoderSpec(Spec):
     width: PositiveInt
     layers: PositiveInt
     heads: PositiveInt
+    head_width: PositiveInt | None = None  # by default, the heads share the width
     feed_forward: PositiveInt
     activation: Activation = "gelu"
     gated: bool = False
@@ -66,12 +67,26 @@ class EncoderSpec(Spec):
     positions: Annotated[Learned | Sinusoidal, Field(discriminator="kind")] | None = Learned()
     pattern: Annotated[tuple[LayerSpec, ...], Field(min_length=1)] = (LayerSpec(),)  # repeats
 
+    @property
+    def width_of_head(self) -> int:
+        return self.head_width or self.width // self.heads
+
+    @property
+    def layer_specs(self) -> tuple[LayerSpec, ...]:
+        return tuple(self.pattern[n % len(self.pattern)] for n in range(self.layers))
+
+    @property
+    def cost(self) -> int:
+        """Multiplications for one token, besides those among tokens."""
+        inner = 4 * self.heads * self.width_of_head + (2 + self.gated) * self.feed_forward
+        return self.layers * self.width * inner
+
     @model_validator(mode="after")
     def _check_mix(self) -> Self:
-        if self.width % self.heads:
+        if self.head_width is None and self.width % self.heads:
             raise ValueError(f"{self.heads} heads do not divide a width of {self.width}")
         rotary = any(isinstance(layer.positions, Rotary) for layer in self.pattern)
-        if rotary and self.width // self.heads % 2:
+        if rotary and self.width_of_head % 2:
             raise ValueError("rotary positions need heads of even width")
         if not self.first_norm and not self.pre_norm:
             raise ValueError("only a pre-norm stack can leave out its first norm")

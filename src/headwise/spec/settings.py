@@ -31,7 +31,7 @@ class Plan:
     revisions: dict[str, list[Revision]] = field(default_factory=dict)
 
 
-def _knob(default: Any, group: str, description: str, **bounds: float) -> Any:
+def knob(default: Any, group: str, description: str, **bounds: float) -> Any:
     return field(default=default, metadata={"group": group, "description": description, **bounds})
 
 
@@ -52,79 +52,79 @@ class Settings:
 
     __pydantic_config__ = {"extra": "forbid", "allow_inf_nan": False}  # noqa: RUF012
 
-    text: list[str] | None = _knob(None, DATA, "Column that holds the text. May repeat.")
-    label: list[str] | None = _knob(None, DATA, "Column of labels. Repeat it for 0/1 columns.")
-    sheet: str | None = _knob(None, DATA, "Sheet of a workbook.")
-    encoding: str | None = _knob(None, DATA, "Encoding of the files, such as gbk.")
-    header: bool | None = _knob(None, DATA, "Whether a line names the columns.")
-    group: str | None = _knob(None, DATA, "Column whose equal values stay on one side of a split.")
-    time: str | None = _knob(None, DATA, "Column of dates; the latest rows are held out.")
-    holdout: float | None = _knob(
+    text: list[str] | None = knob(None, DATA, "Column that holds the text. May repeat.")
+    label: list[str] | None = knob(None, DATA, "Column of labels. Repeat it for 0/1 columns.")
+    sheet: str | None = knob(None, DATA, "Sheet of a workbook.")
+    encoding: str | None = knob(None, DATA, "Encoding of the files, such as gbk.")
+    header: bool | None = knob(None, DATA, "Whether a line names the columns.")
+    group: str | None = knob(None, DATA, "Column whose equal values stay on one side of a split.")
+    time: str | None = knob(None, DATA, "Column of dates; the latest rows are held out.")
+    holdout: float | None = knob(
         None, DATA, "Share of rows held out for validation and test together.", gt=0, le=0.5
     )
-    max_length: int | None = _knob(None, DATA, "Tokens in one window of a long text.", ge=8)
-    truncate: bool = _knob(False, DATA, "Read only the first window of a long text.")
-    augment: bool = _knob(False, DATA, "Also train on copies with typos and missing words.")
+    max_length: int | None = knob(None, DATA, "Tokens in one window of a long text.", ge=8)
+    truncate: bool = knob(False, DATA, "Read only the first window of a long text.")
+    augment: bool = knob(False, DATA, "Also train on copies with typos and missing words.")
 
-    task: TaskName | None = _knob(None, RECIPE, "What to learn; by default, told from the labels.")
-    base: str | None = _knob(None, RECIPE, "Hub name, checkpoint or headwise model to start from.")
-    effort: Literal["quick", "standard", "thorough"] = _knob(
+    task: TaskName | None = knob(None, RECIPE, "What to learn; by default, told from the labels.")
+    base: str | None = knob(None, RECIPE, "Hub name, checkpoint or headwise model to start from.")
+    effort: Literal["quick", "standard", "thorough"] = knob(
         "standard", RECIPE, "quick fits only a head; thorough races bases and trains longer."
     )
-    time_limit: str | None = _knob(None, RECIPE, "Finish within this time: 90s, 10m, 1h30m.")
-    seed: int = _knob(0, RECIPE, "Seed of the split, row order and dropout.", ge=0, lt=2**32)
-    pooling: PoolingMode | None = _knob(None, RECIPE, "How tokens become one vector.")
-    pairs: PairMode | None = _knob(None, RECIPE, "Whether two texts attend to each other.")
-    head_c: float | None = _knob(None, RECIPE, "Inverse L2 penalty of the frozen head.", gt=0)
-    class_weights: Literal["none", "balanced"] | dict[str, float] = _knob(
+    time_limit: str | None = knob(None, RECIPE, "Finish within this time: 90s, 10m, 1h30m.")
+    seed: int = knob(0, RECIPE, "Seed of the split, row order and dropout.", ge=0, lt=2**32)
+    pooling: PoolingMode | None = knob(None, RECIPE, "How tokens become one vector.")
+    pairs: PairMode | None = knob(None, RECIPE, "Whether two texts attend to each other.")
+    head_c: float | None = knob(None, RECIPE, "Inverse L2 penalty of the frozen head.", gt=0)
+    class_weights: Literal["none", "balanced"] | dict[str, float] = knob(
         "none", RECIPE, "A config file may also give a table of label = weight."
     )
 
-    precision: float | None = _knob(
+    precision: float | None = knob(
         None, TRUST, "Abstain so that at least this share of answers is right.", gt=0, lt=1
     )
-    unfamiliar_share: float = _knob(
+    unfamiliar_share: float = knob(
         0.025, TRUST, "Share of ordinary rows abstained on as unfamiliar; 0 for none.", ge=0, le=0.5
     )
-    retain: str | None = _knob(None, TRUST, "File of an earlier task, to score before and after.")
-    no_report: bool = _knob(False, TRUST, "Skip the audit and its report.")
+    retain: str | None = knob(None, TRUST, "File of an earlier task, to score before and after.")
+    no_report: bool = knob(False, TRUST, "Skip the audit and its report.")
 
-    epochs: float | None = _knob(None, TUNING, "Passes over the rows; by default 1 to 5.", gt=0)
-    learning_rate: float | None = _knob(None, TUNING, "Peak rate; by default, by model size.", gt=0)
-    batch_size: int | None = _knob(None, TUNING, "Rows in a step; 32, or fewer long ones.", ge=1)
-    schedule: Schedule = _knob("linear", TUNING, "How the rate falls after the warm-up.")
-    warmup: float = _knob(0.1, TUNING, "Share of the run spent warming up.", ge=0, lt=1)
-    cycles: int = _knob(3, TUNING, "Cycles of the cyclical schedule.", ge=1)
-    beta1: float = _knob(0.9, TUNING, "AdamW's first beta.", ge=0, lt=1)
-    beta2: float = _knob(0.999, TUNING, "AdamW's second beta.", ge=0, lt=1)
-    clip: float = _knob(1.0, TUNING, "Largest gradient norm; 0 for no clipping.", ge=0)
-    patience: int = _knob(3, TUNING, "Stop after this many epochs without a gain; 0 never.", ge=0)
-    freeze_layers: int = _knob(0, TUNING, "Freeze the embeddings and this many layers.", ge=0)
-    lora_rank: int = _knob(0, TUNING, "Train LoRA of this rank, merged on save.", ge=0)
-    lora_alpha: float = _knob(16.0, TUNING, "LoRA's update is scaled by alpha / rank.", gt=0)
+    epochs: float | None = knob(None, TUNING, "Passes over the rows; by default 1 to 5.", gt=0)
+    learning_rate: float | None = knob(None, TUNING, "Peak rate; by default, by model size.", gt=0)
+    batch_size: int | None = knob(None, TUNING, "Rows in a step; 32, or fewer long ones.", ge=1)
+    schedule: Schedule = knob("linear", TUNING, "How the rate falls after the warm-up.")
+    warmup: float = knob(0.1, TUNING, "Share of the run spent warming up.", ge=0, lt=1)
+    cycles: int = knob(3, TUNING, "Cycles of the cyclical schedule.", ge=1)
+    beta1: float = knob(0.9, TUNING, "AdamW's first beta.", ge=0, lt=1)
+    beta2: float = knob(0.999, TUNING, "AdamW's second beta.", ge=0, lt=1)
+    clip: float = knob(1.0, TUNING, "Largest gradient norm; 0 for no clipping.", ge=0)
+    patience: int = knob(3, TUNING, "Stop after this many epochs without a gain; 0 never.", ge=0)
+    freeze_layers: int = knob(0, TUNING, "Freeze the embeddings and this many layers.", ge=0)
+    lora_rank: int = knob(0, TUNING, "Train LoRA of this rank, merged on save.", ge=0)
+    lora_alpha: float = knob(16.0, TUNING, "LoRA's update is scaled by alpha / rank.", gt=0)
 
-    weight_decay: float = _knob(0.01, REGULARISING, "AdamW's decay of weight matrices.", ge=0)
-    label_smoothing: float = _knob(0.1, REGULARISING, "Label smoothing.", ge=0, lt=1)
-    dropout: float = _knob(0.05, REGULARISING, "On embeddings and sublayer outputs.", ge=0, le=0.9)
-    attention_dropout: float = _knob(0.0, REGULARISING, "On attention weights.", ge=0, le=0.9)
-    feed_forward_dropout: float = _knob(
+    weight_decay: float = knob(0.01, REGULARISING, "AdamW's decay of weight matrices.", ge=0)
+    label_smoothing: float = knob(0.1, REGULARISING, "Label smoothing.", ge=0, lt=1)
+    dropout: float = knob(0.05, REGULARISING, "On embeddings and sublayer outputs.", ge=0, le=0.9)
+    attention_dropout: float = knob(0.0, REGULARISING, "On attention weights.", ge=0, le=0.9)
+    feed_forward_dropout: float = knob(
         0.0, REGULARISING, "Inside the feed-forward layers.", ge=0, le=0.9
     )
 
-    arch: Literal["tiny", "small", "base"] | None = _knob(
+    arch: Literal["tiny", "small", "base"] | None = knob(
         None, SCRATCH, "Train this preset from scratch, without a base."
     )
-    init: Initialisation = _knob("normal", SCRATCH, "How the weights start.")
-    vocab_size: int = _knob(8000, SCRATCH, "Most tokens in the learned vocabulary.", ge=300)
+    init: Initialisation = knob("normal", SCRATCH, "How the weights start.")
+    vocab_size: int = knob(8000, SCRATCH, "Most tokens in the learned vocabulary.", ge=300)
 
-    device: str = _knob("auto", MACHINE, "auto, cpu, cuda, cuda:N or mps.")
-    threads: int | None = _knob(None, MACHINE, "CPU threads.", ge=1, le=1024)
-    mixed_precision: MixedPrecision = _knob("auto", MACHINE, "Number format of training steps.")
-    memory_limit: str | None = _knob(None, MACHINE, "Memory to stay within: 4GB, 900MB.")
-    token_budget: int | None = _knob(None, MACHINE, "Most tokens in a micro-batch.", ge=1)
-    micro_batch: int | None = _knob(None, MACHINE, "Most rows in a micro-batch.", ge=1)
-    gradient_checkpointing: bool = _knob(False, MACHINE, "Recompute activations to save memory.")
-    checkpoint_seconds: float = _knob(60.0, MACHINE, "Seconds between checkpoints.", ge=0)
+    device: str = knob("auto", MACHINE, "auto, cpu, cuda, cuda:N or mps.")
+    threads: int | None = knob(None, MACHINE, "CPU threads.", ge=1, le=1024)
+    mixed_precision: MixedPrecision = knob("auto", MACHINE, "Number format of training steps.")
+    memory_limit: str | None = knob(None, MACHINE, "Memory to stay within: 4GB, 900MB.")
+    token_budget: int | None = knob(None, MACHINE, "Most tokens in a micro-batch.", ge=1)
+    micro_batch: int | None = knob(None, MACHINE, "Most rows in a micro-batch.", ge=1)
+    gradient_checkpointing: bool = knob(False, MACHINE, "Recompute activations to save memory.")
+    checkpoint_seconds: float = knob(60.0, MACHINE, "Seconds between checkpoints.", ge=0)
 
     plan: Plan | None = None  # only in a replay file
 

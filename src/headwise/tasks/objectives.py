@@ -14,6 +14,8 @@ from headwise.runtime.codecs.base import Targets
 from headwise.runtime.folder import Card
 from headwise.spec.settings import TaskName
 
+_SOFTER = 2.0  # so that a teacher's second and third choices teach too
+
 
 class Objective:
     """Outputs that `taught` marks false belong to labels that the rows say nothing about."""
@@ -36,6 +38,11 @@ class Objective:
         """One for each unit."""
         raise NotImplementedError
 
+    @staticmethod
+    def imitation(logits: Tensor, teacher: Tensor) -> Tensor:
+        """For each unit, how far calibrated logits are from a teacher's."""
+        raise NotImplementedError
+
 
 class SquaredError(Objective):
     penalties = (0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0)
@@ -44,12 +51,21 @@ class SquaredError(Objective):
     def losses(self, logits: Tensor, targets: Targets, smoothing: float = 0.0) -> Tensor:
         return (logits - torch.from_numpy(targets).to(logits)).square().sum(dim=1) / 2
 
+    @staticmethod
+    def imitation(logits: Tensor, teacher: Tensor) -> Tensor:
+        return (logits - teacher).square().sum(dim=1)
+
 
 class YesOrNo(Objective):
     def losses(self, logits: Tensor, targets: Targets, smoothing: float = 0.0) -> Tensor:
         truth, taught = (torch.from_numpy(a).to(logits) for a in (targets, self.taught))
         each = functional.binary_cross_entropy_with_logits(logits, truth, reduction="none")
         return (each * taught).sum(dim=1)
+
+    @staticmethod
+    def imitation(logits: Tensor, teacher: Tensor) -> Tensor:
+        both = (torch.stack([z, torch.zeros_like(z)], dim=1) for z in (logits, teacher))
+        return OneOfMany.imitation(*both).sum(dim=1)
 
 
 class OneOfMany(Objective):
@@ -61,6 +77,11 @@ class OneOfMany(Objective):
             logits, targets = self._taught_logits(logits), places[targets]
         truth = torch.from_numpy(targets).to(logits.device)
         return functional.cross_entropy(logits, truth, label_smoothing=smoothing, reduction="none")
+
+    @staticmethod
+    def imitation(logits: Tensor, teacher: Tensor) -> Tensor:
+        ours, theirs = ((z / _SOFTER).log_softmax(dim=1) for z in (logits, teacher))
+        return _SOFTER**2 * (theirs.exp() * (theirs - ours)).sum(dim=1)
 
     def _taught_logits(self, logits: Tensor) -> Tensor:
         return logits[:, np.flatnonzero(self.taught)]

@@ -1,6 +1,7 @@
 """Fits a run into its time, and records each change so that the run can be replayed."""
 
 import time
+from typing import TypeVar
 
 from headwise.spec.settings import Revision
 
@@ -8,6 +9,14 @@ _SETTLING_STEPS = 3  # the first steps also compile kernels
 _STEPS_BETWEEN_REVISIONS = 10
 # An fp32 forward pass, as a share of a training step on the same tokens, at its worst.
 _SCORING_COST = 0.7
+
+Deadline = TypeVar("Deadline", float, float | None)
+
+
+def share_of(deadline: Deadline, share: float) -> Deadline:
+    """The time at which `share` of what is left until `deadline` has gone."""
+    now = time.monotonic()
+    return deadline if deadline is None else now + share * (deadline - now)
 
 
 class Pacer:

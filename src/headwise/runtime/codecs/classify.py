@@ -31,7 +31,8 @@ class ClassifyCodec(Codec):
     def strangeness(self, logits: Floats, distances: Floats) -> Floats:
         """Among many classes, doubt also marks a text of a new one. Between two, it does not."""
         doubt = 1 - probabilities(logits, self.card.calibration.temperature).max(axis=1)
-        return distances * doubt.clip(1e-9) ** (0.15 * (1 - 2 / len(self.outputs)))
+        weight: Floats = doubt.clip(1e-9) ** (0.15 * (1 - 2 / len(self.outputs)))
+        return distances * weight
 
     def metrics(self, truth: Sequence[Any], answers: Sequence[Any]) -> dict[str, float]:
         from headwise.metrics.classification import Tally, macro_f1

@@ -1,0 +1,126 @@
+"""The graph of a shrunk model: our own blocks on packed tokens, with int8 products.
+
+Each token's activations get their own scale, so no answer depends on the rest of its batch.
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.onnx.ops import symbolic
+
+from headwise import nn
+from headwise.data.tokens import Windows
+from headwise.exporting.tracing import write_onnx
+from headwise.models.encoder import Encoder
+from headwise.models.weights import fill, skeleton
+from headwise.nn.layout import Lanes
+from headwise.runtime.graph import AXES, OUTPUTS, feed
+
+# Without VNNI, a processor adds two products in 16 bits. 2 * 255 * 64 fits, so none saturates.
+_WEIGHT_LEVELS = 64
+_LOWEST = {"gelu": -0.17, "gelu_tanh": -0.171, "silu": -0.279, "relu": -1e-6}
+_LEVELS_BELOW_ZERO = 16  # for what such an activation gives
+
+
+def _quantised(weight: Tensor, levels: int) -> tuple[Tensor, Tensor]:
+    """Whole numbers, and a scale for each row."""
+    scale = weight.detach().abs().amax(dim=1).clamp(min=1e-12) / levels
+    return (weight.detach() / scale[:, None]).round_().to(torch.int8), scale
+
+
+class Int8Linear(torch.nn.Module):
+    """`lowest` is the least that the input can be, if that is near zero: it gains a bit."""
+
+    def __init__(self, linear: torch.nn.Linear, lowest: float | None) -> None:
+        super().__init__()
+        weight, scale = _quantised(linear.weight, _WEIGHT_LEVELS)
+        self.weight, self.scale = torch.nn.Buffer(weight.T.contiguous()), torch.nn.Buffer(scale)
+        self.bias, self._lowest = linear.bias, lowest
+        self._zero = 128 if lowest is None else _LEVELS_BELOW_ZERO
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self._lowest is None:
+            step = x.abs().amax(dim=1).clamp(min=1e-9) / 127
+        else:
+            step = (x.amax(dim=1) / (255 - self._zero)).clamp(min=-self._lowest / self._zero)
+        zero = torch.tensor(self._zero, dtype=torch.uint8)
+        levels = symbolic(
+            "QuantizeLinear",
+            (x, step, zero.expand(x.shape[0])),
+            {"axis": 0},
+            dtype=torch.uint8,
+            shape=x.shape,
+        )
+        product: Tensor = symbolic(
+            "com.microsoft::MatMulIntegerToFloat",
+            (levels, self.weight, torch.tensor(1.0), self.scale, zero),
+            dtype=x.dtype,
+            shape=(x.shape[0], len(self.scale)),
+            version=1,
+        )
+        product = product * step[:, None]
+        return product if self.bias is None else product + self.bias
+
+
+class Int8Table(torch.nn.Module):
+    def __init__(self, table: Tensor) -> None:
+        super().__init__()
+        self.rows, self.scale = map(torch.nn.Buffer, _quantised(table, 127))
+
+    def forward(self, ids: Tensor) -> Tensor:
+        return self.rows.index_select(0, ids).float() * self.scale.index_select(0, ids)[:, None]
+
+
+class _Indexed(nn.Layout):
+    """Packed tokens, placed by the graph's inputs. Each sequence starts a lane of its own, so
+    its sums are taken in one order in any batch, and round to the same levels."""
+
+    def __init__(self, positions: Tensor, slots: Tensor, tokens: Tensor, mask: Tensor) -> None:
+        self.positions, self.starts = positions, tokens[:, 0]
+        self._slot_of_token, self._token_of_slot, self._mask = slots, tokens, mask
+
+    def pad(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        return torch.nn.functional.embedding(self._token_of_slot, x), self._mask
+
+    def split(self, x: Tensor) -> list[Lanes]:
+        places = torch.arange(self._mask.shape[1]).unsqueeze(0)
+        return [Lanes(self.pad(x)[0], self._mask[:, None, None], places)]
+
+    def join(self, parts: Sequence[Tensor]) -> Tensor:
+        return parts[0].flatten(0, 1).index_select(0, self._slot_of_token)
+
+
+class _Packed(torch.nn.Module):
+    def __init__(self, original: Encoder) -> None:
+        super().__init__()
+        spec = original.spec
+        weights = {name: weight.detach().cpu() for name, weight in original.named_parameters()}
+        self.model = model = fill(skeleton(spec), weights, "the model")
+        model.embeddings.tokens = Int8Table(weights["embeddings.tokens.weight"])
+        lowest = None if spec.encoder.gated else _LOWEST.get(spec.encoder.activation)
+        for name, layer in list(model.stack.named_modules()):
+            if isinstance(layer, torch.nn.Linear):
+                floor = lowest if name.endswith(".down") else None
+                model.stack.set_submodule(name, Int8Linear(layer, floor))
+
+    def forward(
+        self,
+        ids: Tensor,
+        types: Tensor,
+        positions: Tensor,
+        slots: Tensor,
+        tokens: Tensor,
+        mask: Tensor,
+    ) -> tuple[Tensor, Tensor]:
+        features = self.model.features(ids, _Indexed(positions, slots, tokens, mask), types)
+        return self.model.head(features), features
+
+
+def write_int8(model: Encoder, path: Path) -> None:
+    lengths = np.array([7, 6, 4, 4, 5])
+    example = feed(Windows(np.zeros(lengths.sum(), np.int32), lengths, lengths - 2), model.spec)
+    inputs = {name: (torch.from_numpy(array), AXES[name]) for name, array in example.items()}
+    write_onnx(_Packed(model), inputs, OUTPUTS, path, split=True)

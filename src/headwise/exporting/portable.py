@@ -1,0 +1,62 @@
+"""A model as other programs take it: padded batches in, calibrated outputs out."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from headwise.data.tokenizing import Tokenizer
+from headwise.exporting.tracing import Inputs, write_onnx, write_pt2
+from headwise.models.encoder import Encoder
+from headwise.runtime.codecs import codec_for
+from headwise.runtime.folder import GRAPH, TOKENIZER, Card
+
+DESCRIPTION = "export.json"
+
+
+class _Calibrated(torch.nn.Module):
+    def __init__(self, model: Encoder, card: Card) -> None:
+        super().__init__()
+        self.model, self._card = model, card
+
+    def forward(
+        self, input_ids: Tensor, attention_mask: Tensor, token_type_ids: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        ids, mask = input_ids.flatten(0, -2), attention_mask.flatten(0, -2)
+        logits, card = self.model(ids, mask, token_type_ids), self._card
+        if card.task == "regress":
+            scale, values = card.scale, logits[:, 0]
+            if scale:
+                values = (values * scale.deviation + scale.mean).clamp(scale.low, scale.high)
+            return values, logits
+        scaled = logits / card.calibration.temperature
+        return scaled.sigmoid() if card.task == "multilabel" else scaled.softmax(dim=-1), logits
+
+
+def write_portable(model: Encoder, card: Card, tokenizer: Tokenizer, form: str, out: Path) -> None:
+    spec, apart = model.spec, model.spec.pairs == "apart"
+    names = ["input_ids", "attention_mask"]
+    names += ["token_type_ids"] * (spec.encoder.token_types > 1 and not apart)
+    shape = (3, 2, 7) if apart else (3, 7)
+    axes = ("batch", None, "length") if apart else ("batch", "length")
+    inputs: Inputs = {name: (torch.ones(shape, dtype=torch.int64), axes) for name in names}
+    outputs = ["value" if card.task == "regress" else "probabilities", "logits"]
+    if form == "onnx":
+        too_large = sum(weight.nbytes for weight in model.parameters()) > 2e9
+        write_onnx(_Calibrated(model, card), inputs, outputs, out / GRAPH, split=too_large)
+    else:
+        write_pt2(_Calibrated(model, card), inputs, out / "model.pt2")
+    (out / TOKENIZER).write_text(tokenizer.as_json(), encoding="utf-8")
+    description: dict[str, Any] = {
+        "task": card.task,
+        "inputs": {name: [axis or 2 for axis in axes] for name in names},
+        "outputs": outputs,
+        "labels": codec_for(card).outputs,
+        "max_length": tokenizer.framing.max_length,
+        **card.model_dump(include={"window_sharpness", "scale"}),
+        **card.calibration.model_dump(exclude={"fitted_on"}),
+    }
+    text = json.dumps(description, ensure_ascii=False, indent=1) + "\n"
+    (out / DESCRIPTION).write_text(text, encoding="utf-8")

@@ -1,0 +1,69 @@
+"""A torch module to a graph that takes any batch size and length."""
+
+import logging
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+# An example of each input, with a name for each of its axes that may vary.
+Inputs = Mapping[str, tuple[Tensor, Sequence[str | None]]]
+_OPSET = 20  # the first with a GELU operator
+
+
+@contextmanager
+def _hushed() -> Iterator[None]:
+    """The exporter tells of its own insides, such as operators of packages that are absent."""
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"), torch.no_grad():
+            yield
+    finally:
+        logging.disable(before)
+
+
+def write_onnx(
+    module: torch.nn.Module, inputs: Inputs, outputs: Sequence[str], path: Path, split: bool
+) -> None:
+    """With `split`, the weights go to a second file, which the runtime can map."""
+    with _hushed():
+        program = torch.onnx.export(
+            module.eval(),
+            kwargs={name: example for name, (example, _) in inputs.items()},
+            dynamic_shapes={
+                name: {n: axis for n, axis in enumerate(axes) if axis}
+                for name, (_, axes) in inputs.items()
+            },
+            output_names=outputs,
+            opset_version=_OPSET,
+            verbose=False,
+        )
+        assert program is not None
+        graph = program.model.graph
+        # Stack traces, which hold this machine's paths.
+        holders: list[Any] = [*graph.all_nodes(), *graph.inputs, *graph.initializers.values()]
+        for holder in (graph, *holders):
+            holder.metadata_props.clear()
+        program.save(path, external_data=split)
+
+
+def write_pt2(module: torch.nn.Module, inputs: Inputs, path: Path) -> None:
+    with _hushed():
+        program = torch.export.export(
+            module.eval(),
+            (),
+            {name: example for name, (example, _) in inputs.items()},
+            dynamic_shapes={
+                name: {n: torch.export.Dim.DYNAMIC for n, axis in enumerate(axes) if axis}
+                for name, (_, axes) in inputs.items()
+            },
+        )
+        program.example_inputs = None  # they would be stored as a pickle
+        for node in program.graph.nodes:
+            node.meta.pop("stack_trace", None)
+        torch.export.save(program, path)

@@ -1,0 +1,52 @@
+"""Made-up inputs with their outputs, which show at load whether this machine computes right.
+
+Some int8 kernels saturate on some processors, and then give wrong answers without any error.
+"""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors import SafetensorError
+from safetensors.numpy import load_file, save
+
+from headwise.data.texts import pair
+from headwise.data.tokenizing import Tokenizer
+from headwise.data.tokens import Windows
+from headwise.errors import InputError
+from headwise.metrics.calibration import Floats
+
+Run = Callable[[Windows], Floats]
+_TEXTS = ("Where is the order from 3 May?", "Anna loved it!", "not good at all", "今天很好")
+# Rounding differs between processors, and can move the outputs as far as int8 itself did.
+_TIMES_OWN_ERROR, _LEAST_ALLOWED = 3.0, 0.02
+
+
+def _error(outputs: Floats, exact: Floats) -> float:
+    return float(np.linalg.norm(outputs - exact) / np.linalg.norm(exact))
+
+
+def write_probes(path: Path, tokenizer: Tokenizer, exact: Run, shrunk: Run) -> None:
+    """`exact` is the model before int8."""
+    paired = tokenizer.framing.pairs_apart
+    tokens = tokenizer.encode([pair(t, _TEXTS[0]) if paired else t for t in _TEXTS])
+    outputs = exact(tokens)
+    allowed = max(_TIMES_OWN_ERROR * _error(shrunk(tokens), outputs), _LEAST_ALLOWED)
+    inputs: dict[str, Any] = {"ids": tokens.ids, "lengths": tokens.lengths, "firsts": tokens.firsts}
+    path.write_bytes(save({**inputs, "outputs": outputs, "allowed": np.array([allowed])}))
+
+
+def check_probes(path: Path, shrunk: Run) -> None:
+    try:
+        stored = load_file(path)
+        inputs = Windows(stored["ids"], stored["lengths"], stored["firsts"])
+        exact, (allowed,) = stored["outputs"], stored["allowed"]
+    except (OSError, SafetensorError, KeyError) as cause:
+        raise InputError(f"{path} is damaged: {cause}") from None
+    if not (error := _error(shrunk(inputs), exact)) <= allowed:
+        raise InputError(
+            f"{path.parent} gives wrong outputs here: its probes are off by {error:.0%}, and "
+            f"rounding explains {allowed:.0%}. Its files are damaged, or an int8 kernel of this "
+            "runtime is faulty. Copy the model again, or try --device cpu or another onnxruntime."
+        )

@@ -1,0 +1,62 @@
+"""A headwise folder, opened. Its files are read only when asked for."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from headwise.data.tokenizing import Framing, Tokenizer
+from headwise.errors import InputError
+from headwise.runtime.folder import PROTOTYPES, TOKENIZER, Manifest, Part, is_model, read_manifest
+from headwise.runtime.prototypes import Prototypes
+from headwise.runtime.splits import SplitRecord, find_record, run_folder
+from headwise.spec.model import ModelSpec
+
+
+def framing_for(spec: ModelSpec, max_length: int, truncate: bool) -> Framing:
+    """Of a model that headwise trains."""
+    tagger, window = spec.pooling is None, min(max_length, spec.encoder.max_length)
+    return Framing(window, truncate, spec.pairs == "apart", tagger, by_character=tagger)
+
+
+@dataclass(frozen=True)
+class Saved:
+    folder: Path
+    manifest: Manifest
+
+    @property
+    def part(self) -> Part:
+        return self.manifest.parts["classifier"]
+
+    @property
+    def spec(self) -> ModelSpec:
+        return self.part.spec
+
+    @property
+    def part_folder(self) -> Path:
+        return self.folder / self.part.folder
+
+    def tokenizer(self, framing: Framing | None = None) -> Tokenizer:
+        own = framing_for(self.spec, self.part.max_length, self.part.truncate)
+        if self.manifest.tags:  # another library's tagger, which never saw our cuts
+            own = own._replace(by_character=False)
+        try:
+            return Tokenizer((self.part_folder / TOKENIZER).read_bytes(), framing or own)
+        except Exception as error:  # tokenizers raises nothing more specific
+            raise InputError(f"Cannot read the tokenizer in {self.part_folder}: {error}") from None
+
+    def splits(self) -> SplitRecord | None:
+        origin = self.manifest.origin
+        return find_record(self.folder, origin.split_fingerprint) if origin else None
+
+    def prototypes(self) -> Prototypes | None:
+        path = self.part_folder / PROTOTYPES
+        if not path.exists() and self.manifest.abstention.distance_limit is not None:
+            raise InputError(f"{self.part_folder} lacks its {PROTOTYPES}.")
+        return Prototypes.read(path) if path.exists() else None
+
+
+def find_saved(name: str) -> Saved | None:
+    """None if `name` is not a headwise model."""
+    folder = Path(name).expanduser()
+    if not folder.exists() and (run_folder(folder) / "unfinished").is_dir():
+        raise InputError(f"There is no model {name} yet. `headwise train --resume` finishes it.")
+    return Saved(folder, read_manifest(folder)) if is_model(folder) else None

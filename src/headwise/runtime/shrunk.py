@@ -1,0 +1,24 @@
+"""Opens a shrunk model, without torch."""
+
+from headwise.runtime.cascade import Cascade
+from headwise.runtime.folder import GRAPH, PROBES, Part
+from headwise.runtime.graph import GraphRunner
+from headwise.runtime.predictor import Predictor
+from headwise.runtime.probes import check_probes
+from headwise.runtime.running import Outputs, Runner, outputs_for
+from headwise.runtime.saved import Saved
+
+
+def open_shrunk(saved: Saved, device: str, threads: int | None, vectors: bool) -> Predictor:
+    def checked(part: Part, outputs: Outputs) -> Runner:
+        folder = saved.folder / part.folder
+        runner = GraphRunner(folder / GRAPH, part.spec, outputs, device, threads)
+        check_probes(folder / PROBES, runner.everything)
+        return runner
+
+    manifest = saved.manifest
+    runner = checked(saved.part, outputs_for(manifest, vectors))
+    if (gap := saved.part.sure_gap) is not None:
+        fallback = checked(manifest.parts["fallback"], "logits")
+        runner = Cascade(runner, fallback, len(manifest.labels), gap)
+    return Predictor(manifest, saved.tokenizer(), runner, saved.splits(), saved.prototypes())

@@ -1,0 +1,1 @@
+"""The HTTP server: routes, batching and monitoring. It is handed a loader, and needs no torch."""

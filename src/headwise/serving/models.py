@@ -1,0 +1,99 @@
+"""The models being served, and their replacement when a folder changes."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from headwise import console
+from headwise.data.texts import pair
+from headwise.errors import InputError, listing
+from headwise.runtime.folder import version_of
+from headwise.runtime.predictor import Predictor
+from headwise.runtime.running import run_all
+from headwise.serving.refusal import Refusal
+from headwise.serving.watch import DriftWatch
+
+Loader = Callable[[str], Predictor]
+
+
+@dataclass
+class Served:
+    name: str
+    version: str
+    predictor: Predictor
+    drift: DriftWatch
+    canary: dict[str, Any] = field(default_factory=dict)
+    refused_replacement: str | None = None  # the version that did not load
+
+    @property
+    def task(self) -> str:
+        card = self.predictor.card
+        return "embed" if card.only_embeds else card.task
+
+    @property
+    def reads_pairs(self) -> bool:
+        columns = self.predictor.card.columns
+        return bool(columns and len(columns.text) > 1)
+
+
+def _open(name: str, source: str, load: Loader) -> Served:
+    version = version_of(Path(source).expanduser())
+    model = load(source)
+    if version != version_of(Path(source).expanduser()):  # replaced meanwhile
+        return _open(name, source, load)
+    tokens = model.tokenizer.encode(
+        [pair("a", "b") if model.tokenizer.framing.pairs_apart else "a"]
+    )
+    model.read(run_all(model.runner, tokens), tokens)
+    model.runner(tokens, alone=False)  # opens now whatever it would open under load
+    return Served(
+        name, (version or model.revision or "unknown")[:12], model, DriftWatch(name, model.card)
+    )
+
+
+def _named(argument: str) -> tuple[str, str]:
+    if not Path(argument).exists() and (found := re.fullmatch(r"([\w.-]+)=(.+)", argument)):
+        return found[1], found[2]
+    return Path(argument).expanduser().absolute().name, argument
+
+
+class Models:
+    """`arguments` are each a folder or a hub name, with `NAME=` before it or not."""
+
+    def __init__(self, arguments: Sequence[str], load: Loader) -> None:
+        self._sources, self._load = dict(map(_named, arguments)), load
+        if len(self._sources) < len(arguments) or not arguments:
+            raise InputError("Give one or more models with different names, or as NAME=MODEL.")
+        self.served = {name: _open(name, source, load) for name, source in self._sources.items()}
+
+    def pick(self, name: str | None, tasks: Sequence[str]) -> Served:
+        """Without a name, the first model of one of `tasks`. To embed, one made for it leads."""
+        if name is not None and name not in self.served:
+            raise Refusal(404, f"There is no such model; there is {listing(self.served)}.")
+        choices = list(self.served.values()) if name is None else [self.served[name]]
+        if fitting := [served for served in choices if served.task in tasks]:
+            return min(fitting, key=lambda served: tasks[0] == "embed" != served.task)
+        raise Refusal(424, f"This route is for {listing(tasks)}, and not {choices[0].task!r}.")
+
+    def refresh(self) -> None:
+        """Requests under way keep the model that they began with."""
+        for name, source in self._sources.items():
+            old, version = self.served[name], version_of(Path(source).expanduser())
+            if version is None or version[:12] == old.version:
+                old.refused_replacement = None
+            elif version[:12] != old.refused_replacement:
+                self._replace(old, source, version[:12])
+
+    def _replace(self, old: Served, source: str, version: str) -> None:
+        try:
+            new = _open(old.name, source, self._load)
+            if (new.task, new.reads_pairs) != (old.task, old.reads_pairs):
+                raise InputError("It does another job, which clients do not expect.")
+        except Exception as error:  # whatever is wrong with it, the old one goes on
+            old.refused_replacement = version
+            console.warn(f"{old.name} stays at {old.version}, and not {version}: {error}")
+        else:
+            self.served[old.name] = new
+            console.say(f"{old.name} is now version {new.version}, in place of {old.version}.")

@@ -1,0 +1,1 @@
+"""Smaller and faster models that answer as a given one does."""

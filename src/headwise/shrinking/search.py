@@ -1,0 +1,171 @@
+"""Makes ever smaller students, and measures each alone and in cascades."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from headwise import console
+from headwise.data.augmenting import with_copies
+from headwise.data.examples import Examples
+from headwise.metrics.baselines import sample_of
+from headwise.metrics.calibration import Floats
+from headwise.models.device import training_dtype
+from headwise.models.encoder import Encoder
+from headwise.models.runner import TorchRunner
+from headwise.runtime.cascade import top_gaps
+from headwise.runtime.codecs import Codec, codec_for
+from headwise.runtime.evaluation import Scored
+from headwise.runtime.folder import Abstention
+from headwise.runtime.predictor import Predictor
+from headwise.runtime.running import Runner, run_all
+from headwise.shrinking.candidates import Candidate, Graph, rows_per_second, sure_gap
+from headwise.shrinking.distilling import Lessons, distil, fit_head
+from headwise.shrinking.guard import Guard
+from headwise.shrinking.pruning import halved, pruned
+from headwise.sources import Source
+from headwise.spec.settings import Settings
+from headwise.training.pacing import share_of
+
+_STUDENTS = 4
+_TEACHING_SHARE = 0.12  # of the time, for the original to answer the texts
+_PRUNING_TOKENS = 8000
+_TIMED_CHARACTERS = 20_000
+_MOST_TAUGHT_CHARACTERS = 30_000_000
+_CHANGED = (0.8, 1.6)  # answers that a cascade may change, for each that --max-drop may lose
+_MOST_HANDED_ON = 0.75
+
+
+@dataclass
+class Tried:
+    number: int
+    candidate: Candidate
+    codec: Codec  # calibrated for it
+    scored: Scored
+    outputs: Floats  # for each window of the guard's rows
+    facts: dict[str, Any]
+    verdict: dict[str, Any] = field(default_factory=dict)
+
+
+class Search:
+    """`rows` are the guard's. Unless `labelled`, their labels are the original's answers."""
+
+    def __init__(
+        self,
+        original: Source,
+        rows: Examples,
+        labelled: bool,
+        max_drop: float,
+        settings: Settings,
+        folder: Path,
+    ) -> None:
+        self._original, self._rows, self._labelled = original, rows, labelled
+        self._settings, self._folder = settings, folder
+        self._card = original.card.model_copy(update={"abstention": Abstention()})
+        self._tokens = original.tokenizer.encode(rows.texts)
+        self._timed = sample_of(rows, _TIMED_CHARACTERS).texts
+        self._dtype = training_dtype(original.model.device)
+        codec, scored, _, facts = self._measure(TorchRunner(original.model))
+        self.guard = Guard(codec, scored, max_drop)
+        self.original_facts = facts | {"score": self.guard.score(scored)}
+        self.tried: list[Tried] = []
+        began = time.monotonic()
+        self._add(Candidate("int8", self._graph(original.model)))
+        # Of trying a student, besides its training. Most of it is the export, layer by layer.
+        self._seconds_per_layer = (time.monotonic() - began) / original.model.spec.encoder.layers
+
+    @property
+    def best(self) -> Tried | None:
+        passed = [tried for tried in self.tried if tried.verdict["passed"]]
+        return max(passed, key=lambda tried: tried.facts["rows_per_second"], default=None)
+
+    def try_students(
+        self, texts: Examples, pretrained: tuple[str, Encoder] | None, deadline: float
+    ) -> None:
+        """Each is pruned from the one before; `pretrained` takes the place of the second."""
+        deadline -= (overhead := self._overhead(self._original.model)) / 3  # for finishing
+        count = min(_STUDENTS, int((deadline - time.monotonic()) / (2 * overhead)))
+        if count < 1:
+            console.warn("--time-limit leaves no time to train a student, so only int8 was tried.")
+            return
+        torch.manual_seed(self._settings.seed)
+        lessons = self._lessons(texts, share_of(deadline, _TEACHING_SHARE))
+        sample = lessons.windows.windows(lessons.first(_PRUNING_TOKENS))
+        student, origin = self._original.model, ""
+        for step in range(count):
+            until = share_of(deadline, 1 / (count - step))
+            if pretrained and step == min(1, count - 1):
+                origin, student = f"{pretrained[0]}: ", pretrained[1]
+                fit_head(student, lessons, self._dtype)
+            elif halved(student.spec.encoder).cost < 0.8 * student.spec.encoder.cost:
+                student = pruned(student, sample, self._dtype)
+            else:
+                return
+            body = student.spec.encoder
+            sizes = console.plural(body.layers, "layer"), console.plural(body.heads, "head")
+            name = f"{origin}{', '.join(sizes)}, {body.feed_forward} units"
+            console.say(f"Training a student of {name}.")
+            until -= self._overhead(student)
+            distil(student, lessons, not origin, self._settings, self._dtype, until)
+            alone = self._add(Candidate(name, self._graph(student)))
+            for cascade in self._cascades(alone):
+                if time.monotonic() < deadline:
+                    self._add(cascade)
+
+    def _overhead(self, model: Encoder) -> float:
+        return self._seconds_per_layer * (model.spec.encoder.layers + 1)
+
+    def _lessons(self, texts: Examples, deadline: float) -> Lessons:
+        """The texts, then noisy copies, on which the original has more to teach."""
+        texts, seed = sample_of(texts, _MOST_TAUGHT_CHARACTERS // 3), self._settings.seed
+        texts = texts.take(np.random.default_rng(seed).permutation(len(texts)))
+        windows = self._original.tokenizer.encode(with_copies(texts, seed, False).texts)
+        model = self._original.model
+        outputs: Any = "logits" if model.spec.pooling is None else "both"
+        teacher: Runner = TorchRunner(model, self._dtype, outputs)
+        if model.device.type == "cpu" and self.tried[0].verdict["passed"]:
+            teacher = self.tried[0].candidate.runner(outputs, self._settings.threads)
+        return Lessons.of(teacher, self._card, windows, deadline)
+
+    def _cascades(self, student: Tried) -> Iterator[Candidate]:
+        """With the original behind it, and with the fastest other model that passes alone."""
+        if self._card.task != "classify" or student.verdict["passed"]:
+            return
+        sound = [t for t in self.tried if t.verdict["passed"] and not t.candidate.fallback]
+        for larger in sound[:1] + sound[1:][-1:]:
+            room = self.guard.max_drop - max(larger.verdict["drop"], 0)
+            gaps = {sure_gap(student.outputs, larger.outputs, room * share) for share in _CHANGED}
+            for gap in sorted(gap for gap in gaps if gap is not None):
+                handed_on = float((top_gaps(student.outputs) < gap).mean())
+                name = f"#{student.number}, and #{larger.number} for {handed_on:.0%}"
+                if handed_on < _MOST_HANDED_ON:
+                    yield Candidate(name, student.candidate.graph, larger.candidate.graph, gap)
+
+    def _graph(self, model: Encoder) -> Graph:
+        return Graph.of(model, self._original.tokenizer, self._folder / str(len(self.tried)))
+
+    def _measure(self, runner: Runner) -> tuple[Codec, Scored, Floats, dict[str, Any]]:
+        codec, outputs = codec_for(self._card), run_all(runner, self._tokens)
+        logits = codec.logits(outputs, self._tokens)
+        if self._labelled:  # the original too, so that no side gains by fitting these rows
+            codec = codec.calibrated(logits, self._rows, "validation")
+        rate = rows_per_second(Predictor(self._card, self._original.tokenizer, runner), self._timed)
+        facts = {"rows_per_second": rate, "bytes": runner.weight_bytes}
+        return codec, Scored.of(codec, self._rows, logits, None), outputs, facts
+
+    def _add(self, candidate: Candidate) -> Tried:
+        runner = candidate.runner("logits", self._settings.threads)
+        new = Tried(len(self.tried) + 1, candidate, *self._measure(runner))
+        self.tried.append(new)
+        verdicts = self.guard.verdicts([tried.scored for tried in self.tried])
+        for tried, verdict in zip(self.tried, verdicts, strict=True):
+            tried.verdict = verdict
+        console.say(
+            f"#{new.number} {candidate.name}: {new.facts['rows_per_second']:,.0f} rows/s, "
+            f"{0 - 100 * new.verdict['drop']:+.1f} points."
+        )
+        return new

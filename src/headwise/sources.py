@@ -1,0 +1,95 @@
+"""Models with fp32 weights, which torch runs: a headwise folder or a Hugging Face checkpoint."""
+
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from headwise.data.spans import parse_tag
+from headwise.data.tokenizing import Framing, Tokenizer
+from headwise.errors import InputError
+from headwise.hub import Checkpoint, open_checkpoint
+from headwise.models.encoder import Encoder
+from headwise.models.runner import TorchRunner
+from headwise.models.weights import fill, read_tensors, skeleton
+from headwise.runtime.folder import WEIGHTS, Card
+from headwise.runtime.predictor import Predictor
+from headwise.runtime.prototypes import Prototypes
+from headwise.runtime.running import outputs_for
+from headwise.runtime.saved import Saved, find_saved
+from headwise.runtime.splits import SplitRecord
+from headwise.spec.model import ModelSpec
+
+# Taggers learn from sentences, and lose names that stand hundreds of tokens into a window.
+TAGGER_WINDOW = 128
+
+
+class SavedModel(Saved):
+    def model(self) -> Encoder:
+        path = self.part_folder / WEIGHTS
+        return fill(skeleton(self.spec), read_tensors(path), path)
+
+    def weights(self, spec: ModelSpec) -> dict[str, Tensor]:
+        """For `self.spec`, or for that spec without its head."""
+        named = self.model().named_parameters()
+        return {name: p.data for name, p in named if spec.head or not name.startswith("head.")}
+
+
+def open_saved(name: str) -> SavedModel | None:
+    """None if `name` is not a headwise model."""
+    saved = find_saved(name)
+    if saved and saved.part.weights == "int8":
+        raise InputError(
+            f"{name} is a shrunk model and holds only int8 weights. Give the one it was made from."
+        )
+    return SavedModel(saved.folder, saved.manifest) if saved else None
+
+
+class Source(NamedTuple):
+    """A model, and all that goes with it."""
+
+    model: Encoder
+    card: Card
+    tokenizer: Tokenizer
+    splits: SplitRecord | None = None
+    prototypes: Prototypes | None = None
+    revision: str | None = None
+
+    def predictor(self, vectors: bool = False) -> Predictor:
+        runner = TorchRunner(self.model, outputs=outputs_for(self.card, vectors))
+        predictor = Predictor(self.card, self.tokenizer, runner, self.splits, self.prototypes)
+        predictor.revision = self.revision
+        return predictor
+
+
+def open_source(name: str, head_needed: bool = True) -> Source:
+    if saved := open_saved(name):
+        parts = saved.tokenizer(), saved.splits(), saved.prototypes()
+        return Source(saved.model(), saved.manifest, *parts)
+    checkpoint = open_checkpoint(name)
+    card = _card_of(checkpoint) if head_needed or checkpoint.labels else Card(labels=[])
+    window = min(TAGGER_WINDOW, checkpoint.spec.encoder.max_length)
+    tokenizer = checkpoint.tokenizer(Framing(window, for_tagging=True) if card.tags else None)
+    return Source(checkpoint.model(), card, tokenizer, revision=checkpoint.revision)
+
+
+def _card_of(checkpoint: Checkpoint) -> Card:
+    name, labels, config = checkpoint.name, checkpoint.labels, checkpoint.config
+    if not labels:
+        raise InputError(
+            f"{name} has no head for texts or tokens. Give it one: "
+            f"headwise train DATA --base {name} --out DIR"
+        )
+    if len({*labels}) < len(labels):
+        raise config.unsupported("id2label")
+    if checkpoint.spec.pooling is None:
+        kinds = [kind for kind in dict.fromkeys(parse_tag(tag)[1] for tag in labels) if kind]
+        return Card(task="tag", labels=kinds, tags=labels)
+    tasks: dict[str, Any] = {
+        "single_label_classification": "classify",
+        "multi_label_classification": "multilabel",
+    }
+    if len(labels) == 1 and config.get("problem_type") != "multi_label_classification":
+        return Card(task="regress", labels=[], window_sharpness=0)
+    return Card(
+        task=config.choice("problem_type", tasks, "single_label_classification"), labels=labels
+    )
