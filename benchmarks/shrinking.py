@@ -78,15 +78,16 @@ def batch_effect(model, texts):
     return np.abs(alone - scores(model.predict(texts))).max()
 
 
-def shrunk(data, original, args):
+def shrunk(data, args):
     """The folders of the int8 model and of the search's choice."""
     given = ["--validation", data.validation] if data.validation else []
     search = ["--data", data.file("train"), *given, "--time-limit", args.time_limit]
-    folders = {}
+    folders, (original, base) = {}, original_and_base(data)
     for kind, flags in (("int8", []), ("searched", search)):
         folders[kind] = out = data.shrunk(kind)
         if not (args.reuse and out.exists()):
             print(command("shrink", original, "--out", out, "--overwrite", *flags).stdout)
+    cold_start(folders["int8"], base, "My parcel is a week late")
     return folders
 
 
@@ -105,10 +106,12 @@ def cold_start(folder, base, text):
         show(f"cold start, {who}", f"{time_taken:5.2f} s", f"{peak:6,.0f} MiB")
 
 
-def compare(name, args):
-    data = SETS[name]
-    original, base = (SST2_MODEL,) * 2 if name == "sst2" else (data.model, data.base)
-    folders, test = shrunk(data, original, args), data.table("test")
+def original_and_base(data):
+    return (SST2_MODEL,) * 2 if data.name == "sst2" else (data.model, data.base)
+
+
+def compare(data, folders):
+    name, test, (original, base) = data.name, data.table("test"), original_and_base(data)
     texts = test["text"].sample(TIMED_ROWS, random_state=0).tolist()
     models = {kind: headwise.load(folder) for kind, folder in folders.items()}
     for kind, model in ({"original": headwise.load(original)} | models).items():
@@ -117,7 +120,6 @@ def compare(name, args):
         show(f"{name} {kind}", f"{score:.2%}", f"{size:4.0f} MB", f"batch effect {effect:.0e}")
     runners = dict(at_its_best(engine, base, texts) for engine in ENGINES)
     speeds(runners | {kind: (model.predict,) * 2 for kind, model in models.items()}, texts)
-    cold_start(folders["int8"], base, "My parcel is a week late")
 
 
 if __name__ == "__main__":
@@ -127,5 +129,7 @@ if __name__ == "__main__":
     parser.add_argument("--reuse", action="store_true", help="take models that are already shrunk")
     arguments = parser.parse_args()
     print(processor())
-    for chosen in arguments.names:
-        compare(chosen, arguments)
+    # Processes first: each one's peak memory starts at that of this one.
+    made = {SETS[name]: shrunk(SETS[name], arguments) for name in arguments.names}
+    for entry in made.items():
+        compare(*entry)

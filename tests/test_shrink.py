@@ -160,8 +160,8 @@ def test_a_rare_class_that_vanishes_fails_the_guard():
 
 
 def test_the_guard_has_no_row_that_trains_anything(model_folder, tickets, capsys):
-    model = headwise.load(model_folder)
-    found = dividing.divide(model, (tickets, None, [t for t, _ in make_rows(600)]), Settings())
+    model, texts = headwise.load(model_folder), dividing.as_table([*dict(make_rows(600))])
+    found = dividing.divide(model, (tickets, None, texts), Settings())
     assert {*found.guard.hashes} == {*model.splits.validation} and found.labelled
     assert {*found.taught.hashes} == {*model.splits.train}
     assert {*found.test.hashes} == {*model.splits.test}
@@ -174,9 +174,9 @@ def test_the_guard_has_no_row_that_trains_anything(model_folder, tickets, capsys
     assert not {*found.guard.hashes} & {*model.splits.train, *found.taught.hashes}
 
     with pytest.raises(headwise.InputError, match="rows that did not train the model"):
-        dividing.divide(model, (found.taught.texts, None, None), Settings())
+        dividing.divide(model, ({"text": found.taught.texts}, None, None), Settings())
     model.splits = None
-    found = dividing.divide(model, ([t for t, _ in make_rows(600)], None, None), Settings())
+    found = dividing.divide(model, (texts, None, None), Settings())
     assert "no record of the rows" in capsys.readouterr().err
     assert not found.labelled and {*found.guard.labels} == {*TOPICS}
     assert not {*found.guard.hashes} & {*found.taught.hashes}

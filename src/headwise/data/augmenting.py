@@ -31,6 +31,22 @@ def with_copies(examples: Examples, seed: int, keep_offsets: bool) -> Examples:
     return replace(copied, texts=examples.texts + [noisy(t) for t in examples.texts * COPIES])
 
 
+def parts_of(texts: list[str], seed: int) -> list[str]:
+    """A run of each text's words. Its label may differ, so only a teacher can answer for it."""
+    rng = random.Random(seed)
+
+    def part(text: str) -> str:
+        if isinstance(text, Pair):
+            return pair(part(text.first), part(text.second))
+        if len(bounds := units(text)) < 3:
+            return text
+        count = rng.randint(max(len(bounds) // 5, 1), len(bounds) - 1)
+        first = rng.randint(0, len(bounds) - count)
+        return text[bounds[first, 0] : bounds[first + count - 1, 1]]
+
+    return [part(text) for text in texts]
+
+
 def _slip(word: str, rng: random.Random, may_drop: bool) -> str:
     if len(word) > 3 and word.isalpha() and rng.random() < 0.5:
         at = rng.randrange(1, len(word) - 1)

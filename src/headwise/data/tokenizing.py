@@ -16,6 +16,7 @@ from headwise.data.windows import first_tokens, pair_slices, places_in_windows, 
 
 # An Encoding weighs a hundred times its ids.
 _TEXTS_AT_ONCE = 512
+_WORTH_THREADS = 2000  # characters; waking the threads takes longer than a short text
 _CHARACTERS_AT_ONCE = 500_000
 
 
@@ -137,7 +138,11 @@ class Tokenizer:
         ):
             batch = texts[rows[0] : rows[-1] + 1]
             halves = [(t.first, t.second) if isinstance(t, Pair) else (t,) for t in batch]
-            found = iter(encode([h for parts in halves for h in parts], add_special_tokens=False))
+            flat = [half for parts in halves for half in parts]
+            if len(batch) == 1 and sizes[rows[0]] < _WORTH_THREADS:
+                found = (backend.encode(half, add_special_tokens=False) for half in flat)
+            else:
+                found = (each for each in encode(flat, add_special_tokens=False))
             for text, parts in zip(batch, halves, strict=True):
                 yield text, [next(found) for _ in parts]
 

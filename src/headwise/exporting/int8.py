@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import embedding
 from torch.onnx.ops import symbolic
 
 from headwise import nn
@@ -83,14 +84,21 @@ class _Indexed(nn.Layout):
         self._slot_of_token, self._token_of_slot, self._mask = slots, tokens, mask
 
     def pad(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        return torch.nn.functional.embedding(self._token_of_slot, x), self._mask
+        return embedding(self._token_of_slot, x), self._mask
 
-    def split(self, x: Tensor) -> list[Lanes]:
+    def split_heads(self, qkv: Tensor, heads: int) -> list[Lanes]:
+        """One gather each pads, splits and transposes, in place of three passes."""
+        rows = qkv.reshape(-1, qkv.shape[1] // (3 * heads))
+        first = 3 * heads * self._token_of_slot[:, None] + torch.arange(heads)[:, None]
+        q, k, v = (embedding(first + part * heads, rows) for part in range(3))
         places = torch.arange(self._mask.shape[1]).unsqueeze(0)
-        return [Lanes(self.pad(x)[0], self._mask[:, None, None], places)]
+        return [Lanes(q, k, v, self._mask[:, None, None], places)]
 
-    def join(self, parts: Sequence[Tensor]) -> Tensor:
-        return parts[0].flatten(0, 1).index_select(0, self._slot_of_token)
+    def join_heads(self, parts: Sequence[Tensor]) -> Tensor:
+        _, heads, length, _ = parts[0].shape
+        first = (self._slot_of_token - self.positions) * heads + self.positions
+        rows = first[:, None] + torch.arange(heads) * length
+        return embedding(rows, parts[0].flatten(0, 2)).flatten(1)
 
 
 class _Packed(torch.nn.Module):

@@ -1,6 +1,7 @@
 """The text encoder, assembled from blocks as its spec says."""
 
 from dataclasses import dataclass
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -108,13 +109,10 @@ class Encoder(torch.nn.Module):
         self, ids: Tensor, layout: nn.Layout | Tensor | None = None, types: Tensor | None = None
     ) -> Tensor:
         layout = as_layout(ids, layout)
-        vectors: Tensor
         if self.spec.pooling == "first" and layout.starts is not None:
             firsts = self.stack(self.embeddings(ids, layout, types), layout, layout.starts)
-            vectors = self.pooling(firsts.unsqueeze(1))
-        else:
-            vectors = self.pooling(self.token_vectors(ids, layout, types), layout)
-        return vectors
+            return cast(Tensor, self.pooling(firsts.unsqueeze(1)))
+        return cast(Tensor, self.pooling(self.token_vectors(ids, layout, types), layout))
 
     def features(
         self, ids: Tensor, layout: nn.Layout | Tensor | None = None, types: Tensor | None = None

@@ -38,26 +38,25 @@ class MultiHeadAttention(nn.Module):
         """`only` are the rows of a packed `x` whose outputs are wanted."""
         layout = as_layout(x, layout)
         mixed = []
-        for lanes in layout.split(self.qkv(x)):
-            q, k, v, bias = self._heads(lanes)
-            mixed.append(self.mixer(q, k, v, lanes.visible, bias).transpose(1, 2).flatten(2))
-        joined = layout.join(mixed)
+        for lanes in layout.split_heads(self.qkv(x), self.heads):
+            q, k, v, bias = self._placed(lanes)
+            mixed.append(self.mixer(q, k, v, lanes.visible, bias))
+        joined = layout.join_heads(mixed)
         output: Tensor = self.out(joined if only is None else joined.index_select(0, only))
         return output
 
     def weights(self, x: Tensor, layout: Layout | Tensor | None = None) -> Tensor:
         """`[batch, heads, queries, keys]`, zero in the rows and columns of padding."""
         qkv, mask = as_layout(x, layout).pad(self.qkv(x))
-        (lanes,) = Padded(qkv, mask).split(qkv)
-        q, k, _, bias = self._heads(lanes)
+        (lanes,) = Padded(qkv, mask).split_heads(qkv, self.heads)
+        q, k, _, bias = self._placed(lanes)
         weights = self.mixer.weights(q, k, lanes.visible, bias)
         return weights if mask is None else weights * mask[:, None, :, None]
 
-    def _heads(self, lanes: Lanes) -> tuple[Tensor, Tensor, Tensor, Tensor | None]:
-        """Queries, keys and values as `[lanes, heads, length, head width]`, and the score bias."""
-        q, k, v = (t.transpose(1, 2) for t in lanes.x.unflatten(-1, (3, self.heads, -1)).unbind(2))
-        q, k = (self.positions.rotate(t, lanes.positions) for t in (q, k))
-        return q, k, v, self.positions.bias(k.shape[-2])
+    def _placed(self, lanes: Lanes) -> tuple[Tensor, Tensor, Tensor, Tensor | None]:
+        """Queries, keys and values with their positions, and the score bias."""
+        q, k = (self.positions.rotate(t, lanes.positions) for t in (lanes.q, lanes.k))
+        return q, k, lanes.v, self.positions.bias(k.shape[-2])
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
+from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +16,9 @@ _SHORTEST_LANE = 32
 class Lanes(NamedTuple):
     """Tokens as attention takes them: lanes of one length, each holding one or more sequences."""
 
-    x: Tensor  # [lanes, length, ...]
+    q: Tensor  # [lanes, heads, length, head width], like k and v
+    k: Tensor
+    v: Tensor
     visible: Tensor | None  # [lanes, 1, length or 1, length]: the keys that each query may see
     positions: Tensor  # [lanes or 1, length]
 
@@ -29,11 +32,16 @@ class Layout(ABC):
         """`[batch, length, ...]`, and its mask unless there is no padding."""
 
     @abstractmethod
-    def split(self, x: Tensor) -> list[Lanes]: ...
+    def split_heads(self, qkv: Tensor, heads: int) -> list[Lanes]: ...
 
     @abstractmethod
-    def join(self, parts: Sequence[Tensor]) -> Tensor:
-        """The inverse of `split`."""
+    def join_heads(self, parts: Sequence[Tensor]) -> Tensor:
+        """From attention's output for each part of `split_heads`, a row for each token again."""
+
+
+def _lanes(qkv: Tensor, heads: int, visible: Tensor | None, positions: Tensor) -> Lanes:
+    q, k, v = (t.transpose(1, 2) for t in qkv.unflatten(-1, (3, heads, -1)).unbind(2))
+    return Lanes(q, k, v, visible, positions)
 
 
 class Padded(Layout):
@@ -54,11 +62,12 @@ class Padded(Layout):
     def pad(self, x: Tensor) -> tuple[Tensor, Tensor | None]:
         return x, self.mask
 
-    def split(self, x: Tensor) -> list[Lanes]:
-        return [Lanes(x, None if self.mask is None else self.mask[:, None, None], self.positions)]
+    def split_heads(self, qkv: Tensor, heads: int) -> list[Lanes]:
+        visible = None if self.mask is None else self.mask[:, None, None]
+        return [_lanes(qkv, heads, visible, self.positions)]
 
-    def join(self, parts: Sequence[Tensor]) -> Tensor:
-        return parts[0]
+    def join_heads(self, parts: Sequence[Tensor]) -> Tensor:
+        return parts[0].transpose(1, 2).flatten(2)
 
 
 class Packed(Layout):
@@ -111,12 +120,12 @@ class Packed(Layout):
         rows = self._select(x, self._padded_tokens.flatten())
         return rows.unflatten(0, self._padded_tokens.shape), self._padded_mask
 
-    def split(self, x: Tensor) -> list[Lanes]:
-        parts = self._as_lanes(self._select(x, self._token_of_slot))
-        return list(map(Lanes, parts, self._visible, self._lane_positions))
+    def split_heads(self, qkv: Tensor, heads: int) -> list[Lanes]:
+        parts = self._as_lanes(self._select(qkv, self._token_of_slot))
+        return list(map(_lanes, parts, repeat(heads), self._visible, self._lane_positions))
 
-    def join(self, parts: Sequence[Tensor]) -> Tensor:
-        slots = [part.flatten(0, 1) for part in parts]
+    def join_heads(self, parts: Sequence[Tensor]) -> Tensor:
+        slots = [part.transpose(1, 2).flatten(2).flatten(0, 1) for part in parts]
         return (torch.cat(slots) if len(slots) > 1 else slots[0]).index_select(
             0, self._slot_of_token
         )

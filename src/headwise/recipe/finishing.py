@@ -19,7 +19,7 @@ def finish(context: Context, chosen: Chosen) -> tuple[Predictor, Scored, dict[st
     def model_with(rules: Abstention) -> Predictor:
         final = card.model_copy(update={"abstention": rules})
         parts = trial.base.tokenizer, dataset.record, chosen.prototypes
-        return Source(trial.model, final, *parts).predictor()
+        return Source(trial.model, final, *parts).predictor(vectors=True)  # for the reference
 
     predictor = model_with(Abstention(distance_limit=limit))
     predictor.answers(dataset.train.texts[:1])  # fails if the last step broke the weights

@@ -4,7 +4,7 @@ import json
 import shutil
 import time
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +27,7 @@ from headwise.runtime.prototypes import Prototypes
 from headwise.runtime.running import outputs_for
 from headwise.runtime.splits import SplitRecord, run_folder
 from headwise.shrinking.candidates import Candidate, Graph
-from headwise.shrinking.rows import Division, divide
+from headwise.shrinking.rows import Division, as_table, divide
 from headwise.shrinking.search import Search
 from headwise.sources import Source, open_source
 from headwise.spec.config import seconds
@@ -41,7 +41,7 @@ _SURVEYED_CHARACTERS = 100_000
 class Request:
     model: str
     out: Path
-    sources: tuple[Any, Any, Any]  # data, validation data and unlabelled texts, or None for any
+    sources: tuple[Any, ...]  # data, validation data and unlabelled texts, or None for any
     max_drop: float  # in points
     student: str | None
     settings: Settings
@@ -60,6 +60,7 @@ class Outcome:
 
 def shrink_model(request: Request) -> Predictor:
     out, settings = request.out, request.settings
+    request = replace(request, sources=tuple(map(as_table, request.sources)))
     given = (*request.sources, request.model, request.student)
     with ExitStack() as stack:
         stack.enter_context(locked(out.resolve()))
@@ -140,7 +141,7 @@ def _search(request: Request, original: Source, scratch: Path) -> Outcome:
     }
     if best is None:
         raise GuardError(report)
-    runner = best.candidate.runner(outputs_for(original.card), settings.threads)
+    runner = best.candidate.runner(outputs_for(original.card, vectors=True), settings.threads)
     prototypes = predictor.prototypes
     if prototypes and best.number > 1:
         prototypes = refitting.fresh_prototypes(original, runner, rows.taught)

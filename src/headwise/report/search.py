@@ -86,5 +86,9 @@ def plots(report: Mapping[str, Any]) -> Iterator[Plot]:
             for n, m in enumerate(models)
         ]
         guide = [(0, least), (max(dot[0] for dot in dots), least)]
-        tags = ["original", *(f"#{n}" for n in range(1, len(models)))]
+        # Cascades lie too close together for a tag each; a dot's tooltip names it.
+        tags = ["original"] + [
+            f"#{n}" * (n == report["chosen"] or not m["name"].startswith("#"))
+            for n, m in enumerate(report["candidates"], 1)
+        ]
         yield Plot(title, axis, dots=dots, guide=guide, tags=tags)

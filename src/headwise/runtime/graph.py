@@ -80,7 +80,8 @@ class GraphRunner:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = threads, 4
         options.enable_mem_pattern = False  # it would keep a plan for every shape
-        options.add_session_config_entry("session.force_spinning_stop", "1")
+        # Long enough to be awake for a caller's next text, and no drain on an idle server.
+        options.add_session_config_entry("session.intra_op.spin_duration_us", "2000")
         try:
             return onnxruntime.InferenceSession(self._path, options, self._providers)
         except Exception as error:  # its errors share no other base

@@ -29,10 +29,14 @@ class Division:
     record: SplitRecord  # of the original and of what is made from it
 
 
+def as_table(data: Any) -> Any:
+    """A list of strings is one of texts, unless all are named like data files."""
+    strings = isinstance(data, list) and all(isinstance(item, str) for item in data)
+    return {"text": data} if strings and not all(map(known_format, paths_in(data))) else data
+
+
 def _read(model: Predictor, data: Any, settings: Settings, labels: bool) -> Examples:
     reading = {"encoding": settings.encoding, "sheet": settings.sheet, "header": settings.header}
-    if isinstance(data, list) and not all(known_format(path) for path in paths_in(data)):
-        data = {"text": data} if all(isinstance(item, str) for item in data) else data
     tables = model.tables(data, settings.text, settings.label, **reading)
     found = [model.texts(table, settings.text) for table in tables]
     if labels and (settings.label or may_hold_labels(tables[0], found[0][1])):
@@ -61,7 +65,7 @@ def _held_from(rows: Examples, known: SplitRecord) -> Examples:
     return rows.where(own)
 
 
-def divide(model: Predictor, sources: tuple[Any, Any, Any], settings: Settings) -> Division:
+def divide(model: Predictor, sources: tuple[Any, ...], settings: Settings) -> Division:
     """`sources` are the data, the validation data and unlabelled texts, or None for any."""
     data, validation, unlabelled = (
         None if source is None else _read(model, source, settings, labels)

@@ -1,7 +1,7 @@
 """Makes ever smaller students, and measures each alone and in cascades."""
 
+import random
 import time
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from headwise import console
-from headwise.data.augmenting import with_copies
+from headwise.data.augmenting import parts_of, with_copies
 from headwise.data.examples import Examples
 from headwise.metrics.baselines import sample_of
 from headwise.metrics.calibration import Floats
@@ -32,12 +32,13 @@ from headwise.spec.settings import Settings
 from headwise.training.pacing import share_of
 
 _STUDENTS = 4
+_PARTS = 6  # of each text
 _TEACHING_SHARE = 0.12  # of the time, for the original to answer the texts
 _PRUNING_TOKENS = 8000
 _TIMED_CHARACTERS = 20_000
 _MOST_TAUGHT_CHARACTERS = 30_000_000
-_CHANGED = (0.8, 1.6)  # answers that a cascade may change, for each that --max-drop may lose
-_MOST_HANDED_ON = 0.75
+# Answers that a cascade may change, for each that --max-drop may lose: changes also mend answers.
+_CHANGED = (3.2, 2.2, 1.5, 0.8)
 
 
 @dataclass
@@ -86,9 +87,10 @@ class Search:
     def try_students(
         self, texts: Examples, pretrained: tuple[str, Encoder] | None, deadline: float
     ) -> None:
-        """Each is pruned from the one before; `pretrained` takes the place of the second."""
+        """Each is pruned from the one before; `pretrained` takes the place of the first."""
         deadline -= (overhead := self._overhead(self._original.model)) / 3  # for finishing
-        count = min(_STUDENTS, int((deadline - time.monotonic()) / (2 * overhead)))
+        most = _STUDENTS - bool(pretrained)  # it is as small as the second would be
+        count = min(most, int((deadline - time.monotonic()) / (2 * overhead)))
         if count < 1:
             console.warn("--time-limit leaves no time to train a student, so only int8 was tried.")
             return
@@ -98,7 +100,7 @@ class Search:
         student, origin = self._original.model, ""
         for step in range(count):
             until = share_of(deadline, 1 / (count - step))
-            if pretrained and step == min(1, count - 1):
+            if pretrained and not step:
                 origin, student = f"{pretrained[0]}: ", pretrained[1]
                 fit_head(student, lessons, self._dtype)
             elif halved(student.spec.encoder).cost < 0.8 * student.spec.encoder.cost:
@@ -111,19 +113,19 @@ class Search:
             console.say(f"Training a student of {name}.")
             until -= self._overhead(student)
             distil(student, lessons, not origin, self._settings, self._dtype, until)
-            alone = self._add(Candidate(name, self._graph(student)))
-            for cascade in self._cascades(alone):
-                if time.monotonic() < deadline:
-                    self._add(cascade)
+            self._try_cascades(self._add(Candidate(name, self._graph(student))), deadline)
 
     def _overhead(self, model: Encoder) -> float:
         return self._seconds_per_layer * (model.spec.encoder.layers + 1)
 
     def _lessons(self, texts: Examples, deadline: float) -> Lessons:
-        """The texts, then noisy copies, on which the original has more to teach."""
-        texts, seed = sample_of(texts, _MOST_TAUGHT_CHARACTERS // 3), self._settings.seed
+        """The texts, then parts and noisy copies, on which the original has more to teach."""
+        texts, seed = sample_of(texts, _MOST_TAUGHT_CHARACTERS // (3 + _PARTS)), self._settings.seed
         texts = texts.take(np.random.default_rng(seed).permutation(len(texts)))
-        windows = self._original.tokenizer.encode(with_copies(texts, seed, False).texts)
+        given, noisy = texts.texts, with_copies(texts, seed, False).texts[len(texts) :]
+        more = [*parts_of(given * _PARTS, seed), *noisy]
+        random.Random(seed).shuffle(more)
+        windows = self._original.tokenizer.encode([*given, *more])
         model = self._original.model
         outputs: Any = "logits" if model.spec.pooling is None else "both"
         teacher: Runner = TorchRunner(model, self._dtype, outputs)
@@ -131,7 +133,7 @@ class Search:
             teacher = self.tried[0].candidate.runner(outputs, self._settings.threads)
         return Lessons.of(teacher, self._card, windows, deadline)
 
-    def _cascades(self, student: Tried) -> Iterator[Candidate]:
+    def _try_cascades(self, student: Tried, deadline: float) -> None:
         """With the original behind it, and with the fastest other model that passes alone."""
         if self._card.task != "classify" or student.verdict["passed"]:
             return
@@ -142,8 +144,13 @@ class Search:
             for gap in sorted(gap for gap in gaps if gap is not None):
                 handed_on = float((top_gaps(student.outputs) < gap).mean())
                 name = f"#{student.number}, and #{larger.number} for {handed_on:.0%}"
-                if handed_on < _MOST_HANDED_ON:
-                    yield Candidate(name, student.candidate.graph, larger.candidate.graph, gap)
+                cascade = Candidate(name, student.candidate.graph, larger.candidate.graph, gap)
+                rates = student.facts["rows_per_second"], larger.facts["rows_per_second"]
+                expected, best = 1 / (1 / rates[0] + handed_on / rates[1]), self.best
+                if best and expected < best.facts["rows_per_second"]:
+                    break  # the rest hand on still more
+                if time.monotonic() < deadline:
+                    self._add(cascade)
 
     def _graph(self, model: Encoder) -> Graph:
         return Graph.of(model, self._original.tokenizer, self._folder / str(len(self.tried)))
