@@ -3,6 +3,7 @@
 import numpy as np
 from scipy.optimize import minimize
 from scipy.special import log_softmax
+from threadpoolctl import threadpool_limits
 
 from headwise.data.examples import Examples, Rows
 from headwise.data.splitting import folds
@@ -50,7 +51,8 @@ def logistic(vectors: Floats, classes: Rows, turns: list[Rows]) -> Floats:
     logits, first = np.zeros((len(classes), count), np.float32), np.zeros(inputs.shape[1] * count)
     for held in turns:
         learned = np.delete(inputs, held, axis=0), np.delete(classes, held)
-        found = minimize(loss, first, learned, "L-BFGS-B", True, options={"maxiter": 12})
+        with threadpool_limits(1, "blas"):  # NumPy's and SciPy's threads would spin at each other
+            found = minimize(loss, first, learned, "L-BFGS-B", True, options={"maxiter": 12})
         logits[held] = inputs[held] @ found.x.reshape(-1, count) + priors
     return np.asarray(log_softmax(logits, axis=1))
 

@@ -3,14 +3,19 @@
 Shapes: B batch, H heads, Q queries, K keys, D width of a head.
 """
 
+from contextlib import nullcontext
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 # In fp32, oneDNN is twice as fast as torch's default on AMD with AVX-512, and slower with AVX2.
 _ONEDNN_IS_FASTER = (
     torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 )
+# cuDNN, which is left out, builds a plan for each new shape.
+_FOR_ANY_SHAPE = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 class Linear(nn.Linear):
@@ -96,5 +101,6 @@ def scaled_dot_product_attention(
     if slow or torch.onnx.is_in_onnx_export():
         out = drop(_softmax_of_scores(q, k, bias), dropout) @ v
     else:
-        out = functional.scaled_dot_product_attention(q, k, v, bias, dropout)
+        with sdpa_kernel(_FOR_ANY_SHAPE) if q.is_cuda else nullcontext():
+            out = functional.scaled_dot_product_attention(q, k, v, bias, dropout)
     return out if has_keys is None else out * has_keys.to(out.dtype)
