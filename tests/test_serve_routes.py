@@ -102,6 +102,7 @@ def test_openais_client(server, base):
         assert np.array([row.embedding for row in reply.data]) == pytest.approx(expected, abs=1e-4)
     (short,) = client.embeddings.create(model="small", input="refund", dimensions=8).data
     assert len(short.embedding) == 8 and np.linalg.norm(short.embedding) == pytest.approx(1)
+    assert "vectors" in [model.id for model in client.models.list()]
     with pytest.raises(openai.NotFoundError, match="no such model"):
         client.embeddings.create(model="other", input="refund")
 
@@ -133,9 +134,10 @@ def test_rerank_sorts_by_the_models_own_score(server, folders):
         ("/v1/models/pairs/predict", {"inputs": ["a"]}, 422, "pairs of texts"),
         ("/v1/models/topics/predict", {"inputs": [["a", "b"]]}, 422, "reads 'text'"),
         ("/v1/models/other/predict", {"inputs": "a"}, 404, "no such model"),
+        ("/", {"inputs": "a", "parameters": {"candidate_labels": ["b"]}}, 422, "candidate_labels"),
         ("/docs", None, 404, "Not Found"),
     ],
-    ids=range(14),
+    ids=range(15),
 )
 def test_bad_input_is_refused_with_its_cause(server, path, body, status, cause):
     reply = server.call(path, body)
@@ -148,6 +150,7 @@ def test_a_large_body_is_refused_before_it_ends(server):
     unfinished = b"c351\r\n" + b" " * 50_001 + b"\r\n"
     chunked = server.send("/predict", unfinished, **{"transfer-encoding": "chunked"})
     assert server.receive(chunked).status == 413
+    assert server.call("/predict", b" " * 20_000_000, connection="close").status == 413
 
 
 def test_a_path_in_a_request_is_only_a_text(server, tickets):

@@ -13,6 +13,7 @@ from servers import started, steered, wait_for
 
 import headwise
 from headwise.serving import metrics
+from headwise.serving.models import Models
 
 SHORT = {"inputs": "my parcel"}  # four tokens
 
@@ -90,13 +91,16 @@ def run(*args, run=Batcher._run):
 Batcher._run = run"""
     with started(shrunk_folder, prelude=held) as server:
         sent = [server.send("/predict", SHORT) for _ in range(5)]
-        wait_for(lambda: server.metric("queue_requests") == 5)
+        stalled = server.send("/predict", b"{", **{"content-length": "9"})
+        wait_for(lambda: server.metric("queue_requests") == 6)
         server.process.send_signal(signal.SIGTERM)
         with pytest.raises(ConnectionError):
             wait_for(lambda: server.call("/health").status != 200)
         (tmp_path / "go").touch()
         assert [server.receive(connection).status for connection in sent] == [200] * 5
-        assert server.process.wait(60) == 0
+        assert server.process.wait(60) == 0 and "Traceback" not in "".join(server.log)
+        with pytest.raises(ConnectionError):  # cut off, and not waited for until its 408
+            server.receive(stalled)
 
 
 def test_a_model_is_replaced_and_rolled_back_with_no_failed_request(
@@ -128,8 +132,37 @@ def test_a_model_is_replaced_and_rolled_back_with_no_failed_request(
         stop.set()
         caller.join()
     assert {*seen} == {(200, old), (200, new)}
+
+
+def test_deploy_spares_an_original_and_refuses_changed_weights(shrunk_folder, tmp_path):
+    copy = shutil.copytree(shrunk_folder, tmp_path / "copy")
     with pytest.raises(headwise.InputError, match="only copy"):
-        headwise.deploy(shrunk_folder, model_folder)
+        headwise.deploy(shrunk_folder, copy)
+    with next(copy.glob("*/model.onnx.data")).open("ab") as weights:
+        weights.write(b"0")
+    with pytest.raises(headwise.InputError, match="have changed"):
+        headwise.deploy(copy, tmp_path / "live")
+
+
+def test_a_refused_replacement_is_tried_again_once_it_is_whole(
+    shrunk_folder, model_folder, tmp_path
+):
+    live = shutil.copytree(shrunk_folder, tmp_path / "live")
+    models, manifest = (
+        Models([str(live)], headwise.load),
+        (model_folder / "headwise.json").read_text(),
+    )
+
+    def refused():
+        models.refresh()
+        return models.served["live"].refused_replacement
+
+    (live / "headwise.json").write_text(manifest)
+    assert refused()
+    shutil.copytree(model_folder, live, dirs_exist_ok=True)
+    assert not refused()
+    (live / "headwise.json").write_text(json.dumps(json.loads(manifest) | {"labels": [*"abc"]}))
+    assert refused()
 
 
 def test_the_key_guards_all_but_health_and_the_page(shrunk_folder, browser):

@@ -181,6 +181,17 @@ def seal_part(staged: Path, name: str) -> str:
     return (staged / name).rename(staged / f"{name}-{digest.hexdigest()[:12]}").name
 
 
+def copy_part(source: Path, staged: Path) -> None:
+    """Refuses one whose content is not what its name says."""
+    name = source.name.rpartition("-")[0]
+    (staged / name).mkdir(parents=True)
+    for file in _FILES:
+        if (source / file).exists():
+            shutil.copyfile(source / file, staged / name / file)
+    if seal_part(staged, name) != source.name:
+        raise InputError(f"{source} is damaged: its files have changed since they were saved.")
+
+
 def publish(staged: Path, manifest: Manifest, out: Path) -> None:
     """Move the sealed parts in `staged` to `out`. Files that headwise did not write stay."""
     text = manifest.model_dump_json(indent=1) + "\n"

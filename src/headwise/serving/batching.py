@@ -53,6 +53,10 @@ class Batcher:
         earliest = min(list(self._busy_since.values()), default=time.monotonic())
         return not self._stopped and time.monotonic() - earliest < _STUCK_SECONDS
 
+    @property
+    def idle(self) -> bool:
+        return not (self._jobs or self._busy_since)
+
     def __len__(self) -> int:
         return len(self._jobs)
 

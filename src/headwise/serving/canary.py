@@ -28,7 +28,7 @@ class Canary:
                 unseen_rows(self._rows[name], served.predictor.splits, False)
             except InputError as error:
                 self._rows.pop(name, None)
-                causes.append(f"--canary does not fit {name}: {error}")
+                causes.append(f"--canary cannot score {name}: {error}")
         if not self._rows:
             raise InputError(causes[0])
         for cause in causes:

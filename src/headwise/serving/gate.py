@@ -4,6 +4,7 @@ import asyncio
 import hmac
 import ipaddress
 import time
+from contextlib import suppress
 from typing import Any, TypeVar
 from urllib.parse import quote
 
@@ -16,8 +17,9 @@ from headwise.serving.refusal import Refusal
 from headwise.serving.service import GONE, Service
 
 Body = TypeVar("Body", bound=BaseModel)
-_OPEN = {("GET", "/"), ("GET", "/health")}  # they tell nothing of the model
-_BODY_SECONDS = 20
+_OPEN = {("GET", "/"), ("GET", "/health"), ("HEAD", "/health")}  # they tell nothing of the model
+_TEXTS = ("inputs", "input", "query", "texts")
+_BODY_SECONDS, _LINGER_SECONDS = 20, 2
 
 
 def is_loopback(host: str) -> bool:
@@ -57,6 +59,13 @@ class Gate:
             return await self._app(scope, receive, send)
         service, began, status, counted = self._service, time.perf_counter(), 500, 0
 
+        unread = scope["method"] == "POST"
+
+        async def noting_the_end() -> Message:
+            nonlocal unread
+            unread = (message := await receive()).get("more_body", False)
+            return message
+
         async def with_version(message: Message) -> None:
             nonlocal status
             if message["type"] == "http.response.start":
@@ -64,13 +73,21 @@ class Gate:
                 if served := scope.get("served"):
                     named = ((b"x-model", quote(served.name)), (b"x-model-version", served.version))
                     message["headers"] += [(name, value.encode()) for name, value in named]
+            elif unread:
+                # Closed at once, the connection would break before its client reads the refusal.
+                await send({**message, "more_body": True})
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(_LINGER_SECONDS):
+                        while unread:
+                            await noting_the_end()
+                message = {"type": "http.response.body"}
             await send(message)
 
         try:
             self._check(scope)
             counted = int(scope["method"] == "POST")
             service.requests += counted
-            await self._app(scope, receive, with_version)
+            await self._app(scope, noting_the_end, with_version)
         except Refusal as refusal:
             await refusal.response(scope["path"])(scope, receive, with_version)
         finally:
@@ -100,5 +117,7 @@ async def read_body(request: Request, shape: type[Body], expected: str) -> Body:
         first: Any = error.errors(include_input=False)[0]
         if first["type"] == "json_invalid":
             raise Refusal(400, f"{first['msg']}.") from None
+        if first["loc"] and first["loc"][0] not in _TEXTS:
+            raise Refusal(422, f"{'.'.join(map(str, first['loc']))!r}: {first['msg']}.") from None
         where = f"{first['loc'][0]!r} is missing or wrong" if first["loc"] else "It is no object"
         raise Refusal(422, f"{where}. This route takes {expected}.") from None

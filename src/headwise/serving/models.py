@@ -53,6 +53,14 @@ def _open(name: str, source: str, load: Loader) -> Served:
     )
 
 
+def _files(folder: Path) -> object:
+    try:
+        stats = {path: path.stat() for path in (*folder.glob("*"), *folder.glob("*/*"))}
+    except OSError:  # they are changing right now
+        return object()
+    return {path: (stat.st_size, stat.st_mtime_ns) for path, stat in stats.items()}
+
+
 def _named(argument: str) -> tuple[str, str]:
     if not Path(argument).exists() and (found := re.fullmatch(r"([\w.-]+)=(.+)", argument)):
         return found[1], found[2]
@@ -66,6 +74,7 @@ class Models:
         self._sources, self._load = dict(map(_named, arguments)), load
         if len(self._sources) < len(arguments) or not arguments:
             raise InputError("Give one or more models with different names, or as NAME=MODEL.")
+        self._tried: dict[str, object] = {}
         self.served = {name: _open(name, source, load) for name, source in self._sources.items()}
 
     def pick(self, name: str | None, tasks: Sequence[str]) -> Served:
@@ -82,8 +91,9 @@ class Models:
         for name, source in self._sources.items():
             old, version = self.served[name], version_of(Path(source).expanduser())
             if version is None or version[:12] == old.version:
-                old.refused_replacement = None
-            elif version[:12] != old.refused_replacement:
+                old.refused_replacement = self._tried[name] = None
+            elif (files := _files(Path(source).expanduser())) != self._tried.get(name):
+                self._tried[name] = files  # a refused one is tried again once its files change
                 self._replace(old, source, version[:12])
 
     def _replace(self, old: Served, source: str, version: str) -> None:
@@ -91,6 +101,9 @@ class Models:
             new = _open(old.name, source, self._load)
             if (new.task, new.reads_pairs) != (old.task, old.reads_pairs):
                 raise InputError("It does another job, which clients do not expect.")
+            before, after = ({*served.predictor.card.labels} for served in (old, new))
+            if before and not before & after:
+                raise InputError("It has none of the labels that clients expect.")
         except Exception as error:  # whatever is wrong with it, the old one goes on
             old.refused_replacement = version
             console.warn(f"{old.name} stays at {old.version}, and not {version}: {error}")

@@ -124,10 +124,15 @@ class _TextPair(BaseModel):
     text_pair: str
 
 
-class _Parameters(BaseModel):
+class _Parameters(BaseModel, extra="forbid"):  # an unknown one would ask for another answer
     top_k: PositiveInt | None = None
     function_to_apply: Literal["softmax", "sigmoid", "none"] | None = None
     normalize: bool | None = None
+    dimensions: PositiveInt | None = None
+    aggregation_strategy: Literal["simple", "first", "average", "max"] | None = None
+    ignore_labels: Many[str] = []
+    truncate: bool | None = None  # a long text is read whole either way
+    truncation: bool | None = None
 
 
 class _Inference(BaseModel):
@@ -143,14 +148,23 @@ async def inference(request: Request) -> Response:
     inputs: Any = body.inputs if batch else [body.inputs]
     texts = [t if isinstance(t, str) else pair(t.text, t.text_pair) for t in inputs]
     if served.task == "embed":
-        vectors, _ = await _vectors(request, served, texts, bool(options.normalize), None)
+        vectors, _ = await _vectors(
+            request, served, texts, bool(options.normalize), options.dimensions
+        )
         return json_response((vectors if batch else vectors[0]).tolist())
     own = {"classify": "softmax", "multilabel": "sigmoid"}.get(served.task, "none")
     if options.function_to_apply not in (None, "none", own):
         raise Refusal(422, f"function_to_apply may be {listing(dict.fromkeys([own, 'none']))}.")
     answers = await _service(request).answer(request, served, texts)
     if served.task == "tag":
-        entities = [[_entity(span) for span in row["prediction"]] for row in answers.results]
+        entities = [
+            [
+                _entity(span)
+                for span in row["prediction"]
+                if span["label"] not in options.ignore_labels
+            ]
+            for row in answers.results
+        ]
         return json_response(entities if batch else entities[0])
     scores = _label_scores(served, answers, options.function_to_apply == "none" != own)
     return json_response([row[: options.top_k] for row in scores])

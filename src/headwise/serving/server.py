@@ -1,9 +1,11 @@
 """Puts the server together, and runs it until it is told to stop."""
 
+import asyncio
 import os
 import signal
 import socket
 import threading
+import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -25,7 +27,7 @@ from headwise.serving.service import Service
 from headwise.spec.config import seconds
 from headwise.spec.serving import KEY_VARIABLE, ServerSettings
 
-_SECONDS_BETWEEN_LOOKS = 0.5
+_SECONDS_BETWEEN_LOOKS, _SECONDS_FOR_CLIENTS = 0.5, 5
 
 
 async def _refused(request: Request, error: Any) -> Response:
@@ -44,6 +46,7 @@ def application(service: Service, key: str | None) -> Gate:
         app.add_route(prefix + "/info", status.info)
     app.add_route("/models/{name}", routes.inference, ["POST"])
     app.add_route("/v1/models/{name}/predict", routes.model_predict, ["POST"])
+    app.add_route("/v1/models", status.models)
     app.add_route("/health", status.health)
     app.add_route("/metrics", status.metrics)
     app.add_route("/", status.page)
@@ -72,6 +75,26 @@ def _repeat(step: Callable[[], None], stop: threading.Event) -> None:
     threading.Thread(target=loop, daemon=True).start()
 
 
+class _Server(uvicorn.Server):
+    """Stopping waits for the model's work, and only briefly for clients that have stalled."""
+
+    def __init__(self, service: Service, key: str | None) -> None:
+        app = application(service, key)
+        super().__init__(uvicorn.Config(app, log_level="error", lifespan="off", ws="none"))
+        self._batcher = service.batcher
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        console.say("Stopping, once the accepted requests are answered.")
+        stopping, busy_at = asyncio.ensure_future(super().shutdown(sockets)), time.monotonic()
+        while not (await asyncio.wait([stopping], timeout=0.1))[0] and not self.force_exit:
+            if not self._batcher.idle and self._batcher.healthy:
+                busy_at = time.monotonic()
+            self.force_exit |= time.monotonic() - busy_at > _SECONDS_FOR_CLIENTS
+        for connection in list(self.server_state.connections):
+            connection.transport.abort()
+        await asyncio.sleep(0.1)  # for their requests to notice
+
+
 def serve(arguments: Sequence[str], load: Loader, settings: ServerSettings) -> None:
     key, every = (
         os.environ.get(KEY_VARIABLE) or None,
@@ -93,8 +116,7 @@ def serve(arguments: Sequence[str], load: Loader, settings: ServerSettings) -> N
             from headwise.serving.canary import Canary  # scoring takes a second to import
 
             _repeat(Canary(service, Path(settings.canary), every).score_if_due, stop)
-        app = application(service, key)
-        server = uvicorn.Server(uvicorn.Config(app, log_level="error", lifespan="off", ws="none"))
+        server = _Server(service, key)
         if threading.current_thread() is threading.main_thread():
             # uvicorn finishes what it accepted, then raises the signal again.
             for number in (signal.SIGINT, signal.SIGTERM):

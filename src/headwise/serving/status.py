@@ -63,6 +63,13 @@ async def info(request: Request) -> Response:
     )
 
 
+async def models(request: Request) -> Response:
+    """OpenAI's list."""
+    same = {"object": "model", "created": 0, "owned_by": "headwise"}
+    names = request.app.state.service.models.served
+    return json_response({"object": "list", "data": [{"id": name, **same} for name in names]})
+
+
 async def metrics(request: Request) -> Response:
     text = prometheus.generate_latest(request.app.state.service.metrics.registry)
     return Response(text, media_type=prometheus.CONTENT_TYPE_LATEST)
