@@ -9,12 +9,14 @@ import tokenizers
 import torch
 import transformers
 from helpers import TEXTS, command, random_source
+from safetensors.torch import load_file
 
 import headwise
 from headwise.data.texts import pair
 from headwise.exporting.portable import write_portable
 from headwise.hub.writing import write_checkpoint
 from headwise.metrics.calibration import probabilities
+from headwise.runtime.folder import Calibration
 from headwise.runtime.running import run_all
 
 PAIRS = list(zip(TEXTS, reversed(TEXTS), strict=True))
@@ -117,6 +119,20 @@ def test_transformers_gives_the_same_outputs(tmp_path, family, task, changes):
 def test_what_transformers_cannot_express_is_named(tmp_path, family, changes, field):
     with pytest.raises(headwise.InputError, match=f"this model's {field} ="):
         write_checkpoint(*random_source(family, "classify", **changes)[:3], tmp_path)
+
+
+def test_a_checkpoint_keeps_a_taggers_penalty_and_each_threshold(tmp_path):
+    def config_and_bias(task, **calibration):
+        model, card, tokenizer, *_ = random_source("bert", task)
+        card = card.model_copy(update={"calibration": Calibration(**calibration)})
+        write_checkpoint(model, card, tokenizer, tmp_path)
+        bias = load_file(tmp_path / "model.safetensors")["classifier.bias"].clone()
+        return transformers.AutoConfig.from_pretrained(tmp_path), bias
+
+    change = config_and_bias("tag", outside_penalty=2)[1] - config_and_bias("tag")[1]
+    assert change.tolist() == pytest.approx([-2, 0, 0, 0, 0, 0, 0])
+    config, _ = config_and_bias("multilabel", thresholds=[0.1, 0.2, 0.3])
+    assert config.task_specific_params["thresholds"] == {"a": 0.1, "b": 0.2, "北": 0.3}
 
 
 def test_a_trained_model_goes_to_a_pipeline_through_the_command(model_folder, tmp_path):

@@ -112,6 +112,12 @@ def compare(
     return compare_models(first, second, rows, max_drop)
 
 
+def _saved(model: Any) -> str:
+    if not isinstance(model, str | os.PathLike):
+        raise InputError("Give the model's folder or hub name, and not a loaded model.")
+    return str(os.fspath(model))
+
+
 def shrink(
     model: PathLike,
     out: PathLike,
@@ -143,7 +149,7 @@ def shrink(
     from headwise.recipe.shrink_job import Request, shrink_model
 
     with console.quietly(quiet):
-        name, folder = os.fspath(model), Path(out).expanduser()
+        name, folder = _saved(model), Path(out).expanduser()
         return shrink_model(
             Request(name, folder, sources, points, student, checked, overwrite, started)
         )
@@ -155,7 +161,7 @@ def export(
     """Write the model to the folder `out` as "onnx", "huggingface" or "pt2"."""
     from headwise.recipe.export_job import export_model
 
-    return export_model(os.fspath(model), format, Path(out).expanduser(), overwrite)
+    return export_model(_saved(model), format, Path(out).expanduser(), overwrite)
 
 
 def serve(*models: PathLike, **settings: Any) -> None:
@@ -169,11 +175,11 @@ def serve(*models: PathLike, **settings: Any) -> None:
     from headwise.serving import server
 
     load = partial(load_predictor, device=chosen.device, threads=chosen.threads, vectors=True)
-    server.serve([os.fspath(model) for model in models], load, chosen)
+    server.serve([_saved(model) for model in models], load, chosen)
 
 
 def deploy(model: PathLike, out: PathLike) -> str:
     """Copy a model into the folder `out`, where a server switches to it. Returns its version."""
     from headwise.runtime import deploying
 
-    return deploying.deploy(os.fspath(model), Path(out).expanduser(), partial(load, device="cpu"))
+    return deploying.deploy(_saved(model), Path(out).expanduser(), partial(load, device="cpu"))

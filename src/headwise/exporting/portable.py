@@ -13,7 +13,7 @@ from headwise.models.encoder import Encoder
 from headwise.runtime.codecs import codec_for
 from headwise.runtime.folder import GRAPH, TOKENIZER, Card
 
-DESCRIPTION = "export.json"
+DESCRIPTION, PROGRAM = "export.json", "model.pt2"
 
 
 class _Calibrated(torch.nn.Module):
@@ -47,7 +47,7 @@ def write_portable(model: Encoder, card: Card, tokenizer: Tokenizer, form: str, 
         too_large = sum(weight.nbytes for weight in model.parameters()) > 2e9
         write_onnx(_Calibrated(model, card), inputs, outputs, out / GRAPH, split=too_large)
     else:
-        write_pt2(_Calibrated(model, card), inputs, out / "model.pt2")
+        write_pt2(_Calibrated(model, card), inputs, out / PROGRAM)
     (out / TOKENIZER).write_text(tokenizer.as_json(), encoding="utf-8")
     description: dict[str, Any] = {
         "task": card.task,

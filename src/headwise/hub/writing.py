@@ -73,7 +73,9 @@ def _calibrated(weights: Weights, card: Card) -> Weights:
     if card.scale:
         gain, shift = card.scale.deviation, card.scale.mean
     out, bias = weights["head.out.weight"], weights["head.out.bias"]
-    return weights | {"head.out.weight": gain * out, "head.out.bias": gain * bias + shift}
+    bias = gain * bias + shift
+    bias[0] -= card.calibration.outside_penalty  # or a tagger would find fewer entities
+    return weights | {"head.out.weight": gain * out, "head.out.bias": bias}
 
 
 def write_checkpoint(model: Encoder, card: Card, tokenizer: Tokenizer, out: Path) -> None:
@@ -100,6 +102,8 @@ def write_checkpoint(model: Encoder, card: Card, tokenizer: Tokenizer, out: Path
         "id2label": dict(enumerate(labels)),
         "label2id": {label: n for n, label in enumerate(labels)},
     }
+    if thresholds := card.calibration.thresholds:
+        config["task_specific_params"] = {"thresholds": dict(zip(labels, thresholds, strict=True))}
     typed = ["token_type_ids"] * (spec.encoder.token_types > 1)
     tokenizing = {
         "tokenizer_class": "PreTrainedTokenizerFast",

@@ -6,10 +6,10 @@ from typing import Any
 
 from headwise import console
 from headwise.errors import InputError, listing
-from headwise.exporting.portable import write_portable
+from headwise.exporting.portable import DESCRIPTION, PROGRAM, write_portable
 from headwise.hub.writing import write_checkpoint
 from headwise.runtime.files import locked, refuse_overlap, scratch_beside
-from headwise.runtime.folder import Abstention, is_model
+from headwise.runtime.folder import GRAPH, Abstention, is_model
 from headwise.sources import open_source
 
 FORMATS = ("onnx", "huggingface", "pt2")
@@ -37,6 +37,9 @@ def export_model(name: str, form: str, out: Path, overwrite: bool) -> dict[str, 
             write_portable(model, card, tokenizer, form, staged)
         out.mkdir(exist_ok=True)
         files = sorted(path.name for path in staged.iterdir())
+        if (out / DESCRIPTION).exists():  # an earlier graph would not fit the new tokenizer
+            for stale in (GRAPH, f"{GRAPH}.data", PROGRAM, DESCRIPTION):
+                (out / stale).unlink(missing_ok=True)
         for file in files:
             shutil.move(staged / file, out / file)
     left = ["abstention"] * (card.abstention != Abstention())

@@ -3,6 +3,8 @@
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from headwise import console
 from headwise.data.examples import Examples
 from headwise.metrics.baselines import sample_of
@@ -50,11 +52,13 @@ def with_abstention(
         return Predictor(final, original.tokenizer, runner, prototypes=prototypes)
 
     if before.distance_limit is not None and prototypes and len(prototypes.known):
-        # As many of the guard's rows are unfamiliar as were before.
-        reasons = original.predictor().judge(rows.guard).reasons
-        share = max(reasons.count("unfamiliar"), 1) / len(reasons)
-        distances = with_rules(distance_limit=1).outputs(rows.guard.texts).distances
-        limit = abstaining.distance_limit(distances, min(share, 0.5))
+        # Scaled, and not fitted afresh: the guard's rows may be few, or unusually familiar.
+        old, new = (
+            model.outputs(rows.guard.texts).distances
+            for model in (original.predictor(), with_rules(distance_limit=1))
+        )
+        assert old is not None and new is not None
+        limit = before.distance_limit * float(np.quantile(new, 0.95) / np.quantile(old, 0.95))
     reference = with_rules().judge(rows.guard).reference(card)
     card = card.model_copy(update={"reference": reference})
     model = with_rules(distance_limit=limit)

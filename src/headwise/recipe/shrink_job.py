@@ -118,6 +118,11 @@ def _search(request: Request, original: Source, scratch: Path) -> Outcome:
     if rows.taught:
         pretrained = pretrained_student(original, request.student, rows.taught.texts, settings)
     search = Search(original, rows.guard, rows.labelled, request.max_drop / 100, settings, scratch)
+    if (unseen := 300 / len(rows.guard)) > max(request.max_drop, 1):  # the rule of three
+        console.warn(
+            f"With {len(rows.guard)} rows, the guard can miss a drop of {unseen:.1f} points even "
+            "if no answer changes. Give more with --validation."
+        )
     if not rows.taught:
         console.say("There are no texts to teach a student, so only int8 is tried.")
     elif untaught := _untaught(original, rows):

@@ -16,6 +16,7 @@ from headwise.runtime.running import Runner
 from headwise.serving.refusal import Refusal
 
 _STUCK_SECONDS = 120
+_CROWDED_SECONDS = 0.05  # in a short lull, a batch on every thread would soon be in the way
 _MOST_TOKENS = {False: 512, True: 16_384}  # a request waits for one batch of another's, at most
 
 
@@ -44,7 +45,7 @@ class Batcher:
         self._changed = threading.Condition()
         self._running: Counter[Runner] = Counter()
         self._busy_since: dict[int, float] = {}
-        self._note_batch, self._stopped = note_batch, False
+        self._note_batch, self._stopped, self._crowded_until = note_batch, False, 0.0
         for _ in range(workers):
             threading.Thread(target=self._work, name="batcher", daemon=True).start()
 
@@ -86,7 +87,9 @@ class Batcher:
                         self._changed.wait()
                     if self._stopped:
                         return
-                    runner, alone = batch[0][0].runner, not (self._running or self._jobs)
+                    if self._running or self._jobs:
+                        self._crowded_until = time.monotonic() + _CROWDED_SECONDS
+                    runner, alone = batch[0][0].runner, time.monotonic() >= self._crowded_until
                     self._running[runner] += 1
                     if self._jobs:
                         self._changed.notify()

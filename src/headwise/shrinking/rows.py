@@ -81,7 +81,8 @@ def divide(model: Predictor, sources: tuple[Any, ...], settings: Settings) -> Di
     if len(guard) < FEWEST_GUARD_ROWS:
         raise InputError(
             f"The guard needs {FEWEST_GUARD_ROWS} rows that did not train the model, and has "
-            f"{len(guard)}. Give such rows with --validation, or give no data for int8 alone."
+            f"{len(guard)}. A small file leaves none, since all of it trains. Give other rows with "
+            "--validation, with or without labels, or give no data for int8 alone."
         )
     if not model.knows_its_rows:
         console.warn(

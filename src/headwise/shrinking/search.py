@@ -1,5 +1,6 @@
 """Makes ever smaller students, and measures each alone and in cascades."""
 
+import math
 import random
 import time
 from dataclasses import dataclass, field
@@ -92,7 +93,11 @@ class Search:
         most = _STUDENTS - bool(pretrained)  # it is as small as the second would be
         count = min(most, int((deadline - time.monotonic()) / (2 * overhead)))
         if count < 1:
-            console.warn("--time-limit leaves no time to train a student, so only int8 was tried.")
+            console.warn("--time-limit is too short for a student, so only int8 was tried.")
+        if count < most:
+            needed = math.ceil(overhead * (2 * most + 2) / 60)
+            console.say(f"Trying all {most} students takes a --time-limit of {needed}m or more.")
+        if count < 1:
             return
         torch.manual_seed(self._settings.seed)
         lessons = self._lessons(texts, share_of(deadline, _TEACHING_SHARE))
@@ -173,6 +178,6 @@ class Search:
             tried.verdict = verdict
         console.say(
             f"#{new.number} {candidate.name}: {new.facts['rows_per_second']:,.0f} rows/s, "
-            f"{0 - 100 * new.verdict['drop']:+.1f} points."
+            f"a drop of {round(100 * new.verdict['drop'], 1) + 0.0} points."
         )
         return new
