@@ -17,16 +17,8 @@ from headwise.runtime.codecs import codec_for
 from headwise.runtime.folder import Calibration, Card, Scale
 from headwise.runtime.saved import framing_for
 from headwise.sources import Source
-from headwise.spec.model import (
-    Buckets,
-    EncoderSpec,
-    HeadSpec,
-    LayerSpec,
-    Learned,
-    Local,
-    ModelSpec,
-    Rotary,
-)
+from headwise.spec.model import EncoderSpec, HeadSpec, ModelSpec
+from headwise.spec.parts import Buckets, LayerSpec, Learned, Local, Rotary
 from headwise.spec.settings import Settings
 
 TOPICS = {
@@ -76,7 +68,7 @@ def json_lines(path):
 
 
 def weights_of(folder):
-    part = json.loads((folder / "headwise.json").read_text("utf-8"))["parts"]["classifier"]
+    (part,) = json.loads((folder / "headwise.json").read_text("utf-8"))["parts"].values()
     return load_file(folder / part["folder"] / "model.safetensors")
 
 
@@ -123,6 +115,8 @@ _BODIES = {
     "mpnet": {"positions": Learned(offset=2), "pattern": [LayerSpec(positions=Buckets())]},
     "modernbert": {"gated": True, "bias": False, "pre_norm": True, "first_norm": False}
     | {"positions": None, "pattern": _ROTARY, "norm_eps": 1e-5},
+    "electra": {"token_types": 2, "embedding_width": 16},
+    "albert": {"token_types": 2, "embedding_width": 16, "shared_layers": True, "layers": 2},
     "scratch": {"pre_norm": True, "token_types": 2},
 }
 
@@ -143,7 +137,7 @@ def random_source(family, task, layers=None, **changes):
     )
     pooled = {"pooling": None} if task == "tag" else {"normalize": True, "centre": True}
     spec = ModelSpec(
-        encoder=EncoderSpec(layers=layers, heads=4, **sizes, **_BODIES[family]),
+        encoder=EncoderSpec(heads=4, **sizes, **{"layers": layers} | _BODIES[family]),
         head=HeadSpec(outputs=len(codec_for(card).outputs)),
         **pooled | changes,
     )

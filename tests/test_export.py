@@ -82,6 +82,7 @@ def test_graphs_are_right_at_shapes_that_were_not_traced(tmp_path, family, task,
     ("family", "task", "changes"),
     [
         *((family, "classify", {}) for family in ("bert", "roberta", "distilbert", "modernbert")),
+        *((f, task, {}) for f in ("electra", "albert") for task in ("classify", "tag")),
         *((family, "tag", {}) for family in ("bert", "mpnet", "modernbert")),
         *((f, "multilabel", {"pooling": "first"}) for f in ("bert", "mpnet", "modernbert")),
         ("distilbert", "regress", {}),

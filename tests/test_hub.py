@@ -16,6 +16,7 @@ from headwise.data.texts import pair
 from headwise.data.tokenizing import Framing
 from headwise.hub import open_checkpoint
 from headwise.models.runner import TorchRunner
+from headwise.models.weights import fill, skeleton
 from headwise.runtime.running import run_all
 
 SIZES = {
@@ -29,6 +30,8 @@ SMALL = {
     "roberta": SIZES,
     "xlm-roberta": SIZES,
     "mpnet": SIZES,
+    "electra": SIZES | {"embedding_size": 16},
+    "albert": SIZES | {"embedding_size": 16},
     "distilbert": {"dim": 32, "n_layers": 3, "n_heads": 4, "hidden_dim": 48},
     "modernbert": SIZES
     | {"local_attention": 8, "classifier_pooling": "mean", "pad_token_id": 1}
@@ -44,6 +47,7 @@ REAL = [
     "FacebookAI/xlm-roberta-base",
     "sentence-transformers/all-mpnet-base-v2",
     "answerdotai/ModernBERT-base",
+    "albert/albert-base-v2",
 ]
 LONG = (
     "I ordered a desk lamp on the third of March and paid extra for quick delivery. The courier "
@@ -140,6 +144,18 @@ def test_a_hub_classifier_predicts_as_the_pipeline_does():
     for ours, theirs in zip(headwise.load(SST2).predict(TEXTS), expected, strict=True):
         assert ours["prediction"] == theirs["label"]
         assert ours["confidence"] == pytest.approx(theirs["score"], abs=1e-4)
+
+
+@pytest.mark.parametrize("family", SMALL)
+def test_heads_for_masked_tokens_match_on_small_random_models(family, tmp_path):
+    config = transformers.AutoConfig.for_model(family, vocab_size=50, **SMALL[family])
+    theirs = transformers.AutoModelForMaskedLM.from_config(config).eval()
+    for parameter in theirs.parameters():
+        parameter.data += 0.1 * torch.randn_like(parameter)
+    theirs.save_pretrained(tmp_path)
+    checkpoint, ids = open_checkpoint(tmp_path), torch.arange(4, 24).view(2, 10)
+    ours = fill(skeleton(spec := checkpoint.with_words()), checkpoint.weights(spec), family)
+    assert_close(ours.words(ours.written(ids)), theirs(ids).logits, atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("family", SMALL)

@@ -191,7 +191,7 @@ def test_persistent_failures_roll_back_to_a_lower_rate(make_task, capsys):
     state = loop.run()
     assert (state.rollbacks, state.rate_scale) == (1, 0.25)
     assert_close(snapshot(task.model), before, atol=0, rtol=0)
-    rows = ", ".join(map(str, sorted(RowOrder(64, 32, 0)[4] + 1)))
+    rows = ", ".join(map(str, sorted(RowOrder(np.ones(64), 32, None, 0)[4] + 1)))
     assert f"step 5 (data rows {rows})" in capsys.readouterr().err
 
 
@@ -233,7 +233,7 @@ def test_out_of_memory_halves_the_micro_batch(make_task):
 
 
 def test_each_epoch_has_every_row_once_in_a_new_order():
-    order = RowOrder(70, 32, seed=1)
+    order = RowOrder(np.ones(70), 32, None, seed=1)
     epochs = [np.concatenate([order[3 * e + n] for n in range(3)]).tolist() for e in (0, 1)]
     assert sorted(epochs[0]) == sorted(epochs[1]) == list(range(70))
     assert epochs[0] != epochs[1]

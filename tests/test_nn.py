@@ -9,7 +9,8 @@ from torch.testing import assert_close
 
 from headwise import nn
 from headwise.models.encoder import Encoder
-from headwise.spec.model import EncoderSpec, preset
+from headwise.spec.architecture import from_scratch
+from headwise.spec.model import EncoderSpec
 
 
 def make_stack(pre_norm=True, **attention):
@@ -151,7 +152,7 @@ def test_inference_kernel_gives_the_same_numbers():
     ("scheme", "std"), [("normal", 0.02), ("xavier", 0.056), ("kaiming", 0.088)]
 )
 def test_layers_from_scratch_differ_and_follow_the_scheme(scheme, std):
-    model = Encoder(preset("tiny", 300, 16))
+    model = Encoder(from_scratch("tiny", "encoder", 300, 16))
     nn.initialise(model, scheme)
     first, second = (block.feed_forward.up.weight.detach() for block in model.stack.blocks)
     assert not torch.equal(first, second)

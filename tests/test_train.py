@@ -229,7 +229,7 @@ def test_several_files_are_joined(train, tmp_path):
         (make_rows(30), {"learning_rte": 1}, "Did you mean 'learning_rate'"),
         (make_rows(30), {"batch_size": 0}, "--batch-size is 0"),
         (make_rows(30), {"time_limit": "soon"}, "90s, 10m"),
-        (make_rows(30), {"arch": "tiny"}, "give only one"),
+        (make_rows(30), {"arch": "tiny"}, "changes the base's width"),
         (make_rows(30), {"freeze_layers": 3}, "the base has 2"),
         (make_rows(30), {"class_weights": {"x": 2}}, "labels that the data lacks"),
         (make_rows(30), {"device": "tpu"}, "not available"),

@@ -7,7 +7,18 @@ from headwise.errors import GuardError, InputError
 
 if TYPE_CHECKING:
     from headwise import nn
-    from headwise.api import audit, compare, deploy, export, load, serve, shrink, train
+    from headwise.api import (
+        audit,
+        compare,
+        deploy,
+        export,
+        inspect,
+        load,
+        pretrain,
+        serve,
+        shrink,
+        train,
+    )
     from headwise.estimator import TextClassifier
 
 __all__ = [
@@ -18,15 +29,29 @@ __all__ = [
     "compare",
     "deploy",
     "export",
+    "inspect",
     "load",
     "nn",
+    "pretrain",
     "serve",
     "shrink",
     "train",
 ]
 
 _HOMES = dict.fromkeys(
-    ("audit", "compare", "deploy", "export", "load", "serve", "shrink", "train"), "api"
+    (
+        "audit",
+        "compare",
+        "deploy",
+        "export",
+        "inspect",
+        "load",
+        "pretrain",
+        "serve",
+        "shrink",
+        "train",
+    ),
+    "api",
 ) | {"TextClassifier": "estimator"}
 
 

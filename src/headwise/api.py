@@ -3,15 +3,19 @@
 import os
 import tempfile
 import time
+from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
 
 from headwise import console
 from headwise.errors import InputError, listing
+from headwise.spec.settings import PretrainingObjective
 
 if TYPE_CHECKING:
+    from headwise.runtime.generator import Generator
     from headwise.runtime.predictor import Predictor
 
 PathLike = str | os.PathLike[str]
@@ -29,7 +33,7 @@ def train(
     overwrite: bool = False,
     quiet: bool = False,
     **settings: Any,
-) -> "Predictor":
+) -> "Predictor | Generator":
     """Train a model, save it in the folder `out` if given, and return it.
 
     `data`, `validation` and `test` are each a path, a list of paths, a DataFrame, an Arrow table,
@@ -47,25 +51,79 @@ def train(
     given = gather(None if config is None else Path(config), settings)
     validated(given)  # a slip should not wait for torch
     from headwise.recipe.job import train_model
+    from headwise.recipe.running import Request
 
     with console.quietly(quiet), ExitStack() as stack:
         if out is None:
             out = Path(stack.enter_context(tempfile.TemporaryDirectory()), "model")
-        return train_model(
-            (data, validation, test),
-            Path(out).expanduser(),
-            given,
-            resume=resume,
-            overwrite=overwrite,
-            started=started,
+        sources, folder = (data, validation, test), Path(out).expanduser()
+        return train_model(Request(sources, folder, given, resume, overwrite, started))
+
+
+def pretrain(
+    corpus: Any,
+    out: PathLike,
+    *,
+    validation: Any = None,
+    config: PathLike | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    quiet: bool = False,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Learn from text alone, save a base in the folder `out`, and return the report.
+
+    `corpus` is a path, a list of paths, a table or a list of texts. `settings` are the flags of
+    `headwise pretrain`, of which `objective` is needed.
+    """
+    started = time.monotonic()
+    from headwise.spec.config import gather, validated
+
+    given = gather(None if config is None else Path(config), settings)
+    if "objective" not in given:
+        raise InputError(f"Give --objective: one of {', '.join(get_args(PretrainingObjective))}.")
+    validated(given)
+    from headwise.recipe.pretraining_job import pretrain_model
+    from headwise.recipe.running import Request
+
+    with console.quietly(quiet):
+        sources, folder = (corpus, validation, None), Path(out).expanduser()
+        return pretrain_model(Request(sources, folder, given, resume, overwrite, started))
+
+
+def inspect(
+    model: PathLike | None = None,
+    *,
+    data: Any = None,
+    lengths: Sequence[int] | None = None,
+    plot: PathLike | None = None,
+    overwrite: bool = False,
+    quiet: bool = False,
+    **settings: Any,
+) -> dict[str, Any]:
+    """What a model, or the architecture `arch`, costs. `settings` are the other flags."""
+    from headwise.spec.config import gather, validated
+
+    checked = validated(gather(None, settings))
+    if model is None and checked.arch is None:
+        raise InputError("Give a MODEL or --arch, or both.")
+    from headwise.recipe.inspect_job import inspect_model
+
+    with console.quietly(quiet):
+        name, picture = (
+            None if model is None else _saved(model),
+            None if plot is None else Path(plot).expanduser(),
         )
+        return inspect_model(name, data, lengths, picture, overwrite, checked)
 
 
-def load(model: PathLike, *, device: str = "auto", threads: int | None = None) -> "Predictor":
+def load(
+    model: PathLike, *, device: str = "auto", threads: int | None = None
+) -> "Predictor | Generator":
     """Open a headwise folder, a Hugging Face folder or a hub name."""
-    from headwise.loading import load_predictor
+    from headwise.loading import load_model
 
-    return load_predictor(os.fspath(model), device, threads)
+    return load_model(os.fspath(model), device, threads)
 
 
 def audit(
@@ -94,8 +152,8 @@ def audit(
 
 
 def compare(
-    old: "PathLike | Predictor",
-    new: "PathLike | Predictor",
+    old: "PathLike | Predictor | Generator",
+    new: "PathLike | Predictor | Generator",
     data: Any,
     *,
     max_drop: float | None = None,
@@ -103,8 +161,10 @@ def compare(
 ) -> dict[str, Any]:
     """Score two models on the rows that neither has seen. `reading` is as for `evaluate`."""
     from headwise.auditing.comparison import compare_models
+    from headwise.loading import as_predictor
 
-    first, second = (load(m) if isinstance(m, str | os.PathLike) else m for m in (old, new))
+    models = (load(m) if isinstance(m, str | os.PathLike) else m for m in (old, new))
+    first, second = map(as_predictor, models, ("OLD", "NEW"))
     if first.card.task != second.card.task:
         raise InputError(f"A {first.codec.kind} cannot be compared with a {second.codec.kind}.")
     rows, columns = second.labelled(data, **reading)
@@ -130,7 +190,7 @@ def shrink(
     overwrite: bool = False,
     quiet: bool = False,
     **settings: Any,
-) -> "Predictor":
+) -> "Predictor | Generator":
     """Save a faster model in the folder `out`, and return it. Its `report` holds what was tried.
 
     `settings` are the other flags of `headwise shrink`. Raises GuardError if nothing passes.
@@ -139,13 +199,17 @@ def shrink(
     from headwise.spec.config import gather, validated
 
     given = gather(None, settings)
-    if unknown := given.keys() - {*_READING, "time_limit", "seed", "device", "threads"}:
+    if unknown := given.keys() - {*_READING, "time_limit", "seed", "device", "threads", "prefix"}:
         raise InputError(f"shrink has no setting {listing(sorted(unknown))}.")
     if all(source is None for source in sources) and (max_drop is not None or student):
         raise InputError("--max-drop and --student need rows to judge by: give --data.")
     if max_drop is not None and not 0 <= max_drop <= 100:
         raise InputError(f"--max-drop is {max_drop}; it must be from 0 to 100 points.")
-    checked, points = validated(given), 1.0 if max_drop is None else max_drop
+    prefix = given.pop("prefix", None)
+    checked, points = (
+        replace(validated(given), prefix=prefix),
+        1.0 if max_drop is None else max_drop,
+    )
     from headwise.recipe.shrink_job import Request, shrink_model
 
     with console.quietly(quiet):
@@ -171,10 +235,10 @@ def serve(*models: PathLike, **settings: Any) -> None:
 
     given = {k: str(v) if isinstance(v, Path) else v for k, v in settings.items() if v is not None}
     chosen = checked(ServerSettings, given)
-    from headwise.loading import load_predictor
+    from headwise.loading import load_model
     from headwise.serving import server
 
-    load = partial(load_predictor, device=chosen.device, threads=chosen.threads, vectors=True)
+    load = partial(load_model, device=chosen.device, threads=chosen.threads, vectors=True)
     server.serve([_saved(model) for model in models], load, chosen)
 
 

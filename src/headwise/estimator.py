@@ -12,6 +12,7 @@ from headwise import api
 from headwise.data.columns import text_columns
 from headwise.data.table import cell_text, from_object
 from headwise.errors import InputError
+from headwise.loading import as_predictor
 from headwise.metrics.calibration import probabilities
 
 
@@ -63,7 +64,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         }
         del keywords["settings"]
         data = {"text": _texts(X), "label": [self._names[target] for target in targets]}
-        self.model_ = api.train(data, **keywords)
+        self.model_ = as_predictor(api.train(data, **keywords), "The model")
         return self
 
     def predict_proba(self, X: Any) -> NDArray[np.float64]:

@@ -1,11 +1,24 @@
-"""A folder or a hub name, to a Predictor. torch is imported only for a model that needs it."""
+"""A folder or a hub name, to a model. torch is imported only for one that needs it."""
 
 from headwise.errors import InputError
+from headwise.runtime.generator import Generator
 from headwise.runtime.predictor import Predictor
 from headwise.runtime.saved import find_saved
 
 
-def load_predictor(name: str, device: str, threads: int | None, vectors: bool = False) -> Predictor:
+def load_predictor(name: str, device: str, threads: int | None) -> Predictor:
+    return as_predictor(load_model(name, device, threads), name)
+
+
+def as_predictor(model: Predictor | Generator, name: object) -> Predictor:
+    if isinstance(model, Generator):
+        raise InputError(f"{name} writes text, and this needs a model of labels, numbers or tags.")
+    return model
+
+
+def load_model(
+    name: str, device: str, threads: int | None, vectors: bool = False
+) -> Predictor | Generator:
     """With `vectors`, it gives one for each text too, and need have no head."""
     if (saved := find_saved(name)) and saved.part.weights == "int8":
         from headwise.runtime.shrunk import open_shrunk
@@ -22,4 +35,4 @@ def load_predictor(name: str, device: str, threads: int | None, vectors: bool = 
 
     target, source = choose_device(device, threads), open_source(name, head_needed=not vectors)
     source.model.to(target)
-    return source.predictor(vectors)
+    return source.generator() if source.card.generation else source.predictor(vectors)

@@ -8,10 +8,14 @@ from headwise.data.spans import parse_tag
 from headwise.data.tokenizing import Framing, Tokenizer
 from headwise.errors import InputError
 from headwise.hub import Checkpoint, open_checkpoint
+from headwise.hub.generating import read_generation
+from headwise.models.decoding import TorchDecoder
 from headwise.models.encoder import Encoder
+from headwise.models.language import LanguageModel
 from headwise.models.runner import TorchRunner
-from headwise.models.weights import fill, read_tensors, skeleton
+from headwise.models.weights import fill, read_tensors, skeleton, tensors_of
 from headwise.runtime.folder import WEIGHTS, Card
+from headwise.runtime.generator import Generator
 from headwise.runtime.predictor import Predictor
 from headwise.runtime.prototypes import Prototypes
 from headwise.runtime.running import outputs_for
@@ -29,9 +33,12 @@ class SavedModel(Saved):
         return fill(skeleton(self.spec), read_tensors(path), path)
 
     def weights(self, spec: ModelSpec) -> dict[str, Tensor]:
-        """For `self.spec`, or for that spec without its head."""
-        named = self.model().named_parameters()
-        return {name: p.data for name, p in named if spec.head or not name.startswith("head.")}
+        """For `self.spec`, or for a part of it."""
+        wanted = tensors_of(skeleton(spec))
+        return {name: t.data for name, t in tensors_of(self.model()).items() if name in wanted}
+
+    def with_words(self) -> ModelSpec | None:
+        return self.spec if self.spec.words else None
 
 
 def open_saved(name: str) -> SavedModel | None:
@@ -54,6 +61,12 @@ class Source(NamedTuple):
     prototypes: Prototypes | None = None
     revision: str | None = None
 
+    def generator(self) -> Generator:
+        assert isinstance(self.model, LanguageModel)
+        generator = Generator(self.card, self.tokenizer, TorchDecoder(self.model), self.splits)
+        generator.revision = self.revision
+        return generator
+
     def predictor(self, vectors: bool = False) -> Predictor:
         runner = TorchRunner(self.model, outputs=outputs_for(self.card, vectors))
         predictor = Predictor(self.card, self.tokenizer, runner, self.splits, self.prototypes)
@@ -63,22 +76,35 @@ class Source(NamedTuple):
 
 def open_source(name: str, head_needed: bool = True) -> Source:
     if saved := open_saved(name):
+        if head_needed and saved.manifest.only_embeds:
+            raise _no_head(name)
         parts = saved.tokenizer(), saved.splits(), saved.prototypes()
         return Source(saved.model(), saved.manifest, *parts)
     checkpoint = open_checkpoint(name)
-    card = _card_of(checkpoint) if head_needed or checkpoint.labels else Card(labels=[])
+    card = card_of(checkpoint)
+    if head_needed and card.only_embeds:
+        raise _no_head(name)
     window = min(TAGGER_WINDOW, checkpoint.spec.encoder.max_length)
     tokenizer = checkpoint.tokenizer(Framing(window, for_tagging=True) if card.tags else None)
     return Source(checkpoint.model(), card, tokenizer, revision=checkpoint.revision)
 
 
-def _card_of(checkpoint: Checkpoint) -> Card:
-    name, labels, config = checkpoint.name, checkpoint.labels, checkpoint.config
+def _no_head(name: str) -> InputError:
+    return InputError(
+        f"{name} has no head for texts or tokens. Give it one: "
+        f"headwise train DATA --base {name} --out DIR"
+    )
+
+
+def card_of(checkpoint: Checkpoint | SavedModel) -> Card:
+    if isinstance(checkpoint, SavedModel):
+        return checkpoint.manifest
+    labels, config, spec = checkpoint.labels, checkpoint.config, checkpoint.spec
+    if spec.generates:
+        rules = read_generation(checkpoint.folder, config, spec.decoder is not None)
+        return Card(task="translate" if spec.decoder else "generate", labels=[], generation=rules)
     if not labels:
-        raise InputError(
-            f"{name} has no head for texts or tokens. Give it one: "
-            f"headwise train DATA --base {name} --out DIR"
-        )
+        return Card(labels=[])
     if len({*labels}) < len(labels):
         raise config.unsupported("id2label")
     if checkpoint.spec.pooling is None:

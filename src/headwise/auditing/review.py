@@ -11,16 +11,16 @@ import numpy as np
 from headwise import console
 from headwise.auditing import behaviour, profile
 from headwise.auditing.copies import Copies, paraphrases
-from headwise.auditing.findings import Finding, Subject, shown_label, worst_first
+from headwise.auditing.findings import Finding, Subject, shown_label
 from headwise.auditing.label_errors import label_errors
+from headwise.auditing.quoting import quotations, quoted_row, summary
 from headwise.auditing.shortcuts import shortcuts
-from headwise.data.examples import Examples
 from headwise.runtime.codecs import Codec
 from headwise.runtime.evaluation import Scored
 from headwise.runtime.predictor import Predictor
 
 Check = Callable[[], Iterable[Finding]]
-_QUOTED_PER_FINDING, _QUOTED_SCORED, _QUOTED_CHARACTERS = 200, 5000, 500
+_QUOTED_SCORED = 5000
 _MOST_CONFUSED_CLASSES = 100
 
 
@@ -118,33 +118,18 @@ class Review:
         yield from copies.duplicates()
 
     def result(self) -> dict[str, Any]:
-        """What `--json` prints. It quotes no whole row."""
-        findings = worst_first(self.findings)
-        for finding in findings:
-            del finding["notes"]
-        counts = Counter(finding["severity"] for finding in findings)
-        return {"errors": counts["error"], "warnings": counts["warning"], "findings": findings}
+        return summary(self.findings)
 
     def exhibits(self) -> dict[str, Any]:
         """What only the HTML report shows."""
-        files = {"data": self.subject.data, "test": self.subject.test}
-        places = {
-            name: {n - 1: at for at, n in enumerate(rows.numbers.tolist())}
-            for name, rows in files.items()
-            if rows
+        exhibits: dict[str, Any] = {
+            "quoted": quotations(self.findings, self.subject.data, self.subject.test)
         }
-
-        def quoted(finding: dict[str, Any]) -> list[dict[str, Any]]:
-            rows, notes = files[finding["file"]], finding["notes"] or [""] * _QUOTED_PER_FINDING
-            shown = zip(finding["rows"][:_QUOTED_PER_FINDING], notes, strict=False)
-            return [_row(rows, places[finding["file"]][row], note) for row, note in shown if rows]
-
-        exhibits: dict[str, Any] = {"quoted": [quoted(f) for f in worst_first(self.findings)]}
         if self.judged:
             scored = self.judged.scored
             order = np.argsort(scored.right, kind="stable")[:_QUOTED_SCORED].tolist()
             exhibits["scored"] = [
-                _row(scored.examples, n, scored.reasons[n] or "")
+                quoted_row(scored.examples, n, scored.reasons[n] or "")
                 | {
                     "answer": shown_label(scored.answers[n]),
                     "right": bool(scored.right[n]),
@@ -158,17 +143,6 @@ class Review:
             if self.subject.task == "classify":
                 exhibits["matrix"] = _matrix(scored, self.judged.score)
         return exhibits
-
-
-def _row(rows: Examples, at: int, note: str) -> dict[str, Any]:
-    text = rows.texts[at]
-    shown = text[:_QUOTED_CHARACTERS] + "…" * (len(text) > _QUOTED_CHARACTERS)
-    return {
-        "row": int(rows.numbers[at]),
-        "text": shown,
-        "label": shown_label(rows.labels[at]),
-        "note": note,
-    }
 
 
 def _matrix(scored: Scored, score: dict[str, Any]) -> dict[str, Any]:

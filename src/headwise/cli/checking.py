@@ -17,9 +17,9 @@ class Gate(StrEnum):
 
 
 def audit(
-    data: options.LabelledData,
+    data: options.LabelledFiles,
     test: Annotated[
-        Path | None, typer.Option(help="Test rows, to check for leaks and shift.")
+        list[Path] | None, typer.Option(help="Test rows, to check for leaks and shift.")
     ] = None,
     model: Annotated[str | None, typer.Option(help="A model, to check its answers too.")] = None,
     out: Annotated[

@@ -2,15 +2,18 @@
 
 import json
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from headwise import api, console
-from headwise.cli import checking, deploying, options
+from headwise.cli import checking, deploying, language, options
 from headwise.errors import InputError, listing
+from headwise.spec.search import Search
 from headwise.spec.serving import ServerSettings
+from headwise.spec.settings import UNUSED
 
 app = typer.Typer(
     add_completion=False,
@@ -38,25 +41,28 @@ def headwise(
 
 
 @app.command(epilog="Example: headwise train tickets.csv --out model")
-@options.with_settings
+@partial(options.with_settings, but=UNUSED["labels"] & UNUSED["translation"])
 def train(
     data: Annotated[
         list[Path], typer.Argument(metavar="DATA", help=f"Labelled files: {options.FILES}")
     ],
     out: Annotated[Path, typer.Option(help="Folder for the model.")],
-    validation: Annotated[Path | None, typer.Option(help="Rows that choose the model.")] = None,
-    test: Annotated[Path | None, typer.Option(help="Rows that give the score.")] = None,
-    config: Annotated[Path | None, typer.Option(help="TOML file of settings.")] = None,
-    resume: Annotated[bool, typer.Option("--resume", help="Finish an unfinished run.")] = False,
-    overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Replace a model or an unfinished run.")
-    ] = False,
+    validation: Annotated[
+        list[Path] | None,
+        typer.Option(help="Rows that choose the model. Twice, for aligned files."),
+    ] = None,
+    test: Annotated[
+        list[Path] | None, typer.Option(help="Rows that give the score. Likewise.")
+    ] = None,
+    config: options.Config = None,
+    resume: options.Resume = False,
+    overwrite: options.Restart = False,
     as_json: options.Json = False,
     quiet: options.Quiet = False,
     **settings: Any,
 ) -> None:
-    """Train a classifier, regressor or tagger on a labelled file."""
-    try:
+    """Train a classifier, regressor, tagger or translator on a labelled file."""
+    with language.resumable():
         model = api.train(
             data,
             out,
@@ -68,9 +74,6 @@ def train(
             quiet=quiet,
             **settings,
         )
-    except KeyboardInterrupt:
-        print("Stopped. The same command with --resume goes on from here.", file=sys.stderr)
-        raise typer.Exit(1) from None
     from headwise.report.findings import finding_lines, promise_line
     from headwise.report.terminal import saved_line, score_lines
 
@@ -112,7 +115,7 @@ def predict(
     as_json: options.Json = False,
     quiet: options.Quiet = False,
 ) -> None:
-    """Predict the class, labels, number or entities of each text."""
+    """Predict the class, labels, number, entities or translation of each text."""
     from headwise.report.terminal import prediction_line
 
     if (data is None) == (not inputs):
@@ -149,9 +152,10 @@ def _as_columns(inputs: list[str], names: list[str]) -> dict[str, list[str]]:
 
 
 @app.command(epilog="Example: headwise evaluate model later.csv")
+@partial(options.with_settings, settings=Search)
 def evaluate(
     model: options.Model,
-    data: options.LabelledData,
+    data: options.LabelledFiles,
     train: Annotated[
         Path | None, typer.Option(help="The training file, for the baseline to learn from.")
     ] = None,
@@ -167,12 +171,15 @@ def evaluate(
     threads: options.Threads = None,
     as_json: options.Json = False,
     quiet: options.Quiet = False,
+    **search: Any,
 ) -> None:
-    """Score a model on a labelled file."""
+    """Score a model on a labelled file, or a language model on text."""
     from headwise.report.terminal import score_lines
 
     with console.quietly(quiet):
-        report = api.load(model, device=device, threads=threads).evaluate(
+        report = language.searching(
+            api.load(model, device=device, threads=threads), search
+        ).evaluate(
             data,
             text=text,
             label=label,
@@ -185,6 +192,15 @@ def evaluate(
     print(json.dumps(report) if as_json else "\n".join(score_lines(report)))
 
 
+app.command(epilog="Example: headwise generate translator new.de --out new.en")(
+    options.with_settings(language.generate, Search)
+)
+app.command(epilog="Example: headwise pretrain notes.txt --objective mlm --out base")(
+    options.with_settings(language.pretrain, but=UNUSED["pretraining"])
+)
+app.command(epilog="Example: headwise inspect --arch small+longformer --data reports.csv")(
+    language.inspect
+)
 app.command(epilog="Example: headwise audit tickets.csv --test later.csv --out audit")(
     checking.audit
 )

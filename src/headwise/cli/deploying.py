@@ -22,10 +22,11 @@ def shrink(
     model: options.Model,
     out: Annotated[Path, typer.Option(help="Folder for the shrunk model.")],
     data: Annotated[
-        Path | None, typer.Option(help="The training file. Without data, only int8 is made.")
+        list[Path] | None, typer.Option(help="The training file. Without data, only int8 is made.")
     ] = None,
     validation: Annotated[
-        Path | None, typer.Option(help="Rows that judge; by default, the model's own in --data.")
+        list[Path] | None,
+        typer.Option(help="Rows that judge; by default, the model's own in --data."),
     ] = None,
     unlabelled: Annotated[Path | None, typer.Option(help="More texts to learn from.")] = None,
     max_drop: Annotated[
@@ -34,6 +35,9 @@ def shrink(
     time_limit: Annotated[str | None, typer.Option(help="For the search. Default: 10m.")] = None,
     student: Annotated[
         str | None, typer.Option(help="A small pretrained model to distil into, or none.")
+    ] = None,
+    prefix: Annotated[
+        str | None, typer.Option(help="For T5: put before each input, from now on.")
     ] = None,
     seed: Annotated[int, typer.Option(help="Seed of the students' training.")] = 0,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a model.")] = False,
@@ -61,6 +65,7 @@ def shrink(
             unlabelled=unlabelled,
             max_drop=max_drop,
             student=student,
+            prefix=prefix,
             overwrite=overwrite,
             quiet=quiet,
             **reading,

@@ -1,7 +1,7 @@
 """Flags: those that several commands share, and one for each training setting."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import Field, fields
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
@@ -45,6 +45,13 @@ Model = Annotated[
     typer.Argument(metavar="MODEL", help="A headwise folder, a Hugging Face folder or a hub name."),
 ]
 LabelledData = Annotated[Path, typer.Argument(metavar="DATA", help=f"A labelled file: {FILES}")]
+LabelledFiles = Annotated[
+    list[Path],
+    typer.Argument(metavar="DATA", help=f"A labelled file: {FILES} Or two aligned text files."),
+]
+Config = Annotated[Path | None, typer.Option(help="TOML file of settings.")]
+Resume = Annotated[bool, typer.Option("--resume", help="Finish an unfinished run.")]
+Restart = Annotated[bool, typer.Option("--overwrite", help="Replace a model or an unfinished run.")]
 Task = Annotated[str | None, _flag("task")]
 Text = Annotated[list[str] | None, _flag("text")]
 Label = Annotated[list[str] | None, _flag("label")]
@@ -57,11 +64,15 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and no
 Quiet = Annotated[bool, typer.Option("--quiet", help="Show warnings, but no progress.")]
 
 
-def with_settings(command: Command, settings: type = Settings) -> Command:
+def with_settings(
+    command: Command, settings: type = Settings, but: Collection[str] = ()
+) -> Command:
     """Show typer a flag for each setting in place of `**settings`. One not given is None, so
     that it does not overrule a config file."""
     own = [p for p in inspect.signature(command).parameters.values() if p.kind != p.VAR_KEYWORD]
     for name, field in _knobs(settings).items():
+        if name in but:
+            continue
         kind: Any = str if name == "class_weights" else field.type
         annotation = Annotated[kind | None, _flag(name, settings, grouped=True)]
         own.append(

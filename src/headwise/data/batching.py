@@ -59,16 +59,26 @@ class RowOrder:
     goes with the label.
     """
 
-    def __init__(self, rows: int, batch_size: int, seed: int) -> None:
-        self.steps_per_epoch = -(-rows // batch_size)
-        self._rows, self._seed = rows, seed
+    def __init__(
+        self, lengths: Rows, batch_size: int | None, tokens: int | None, seed: int
+    ) -> None:
+        """With `tokens`, each step has about that many, and otherwise `batch_size` rows."""
+        self.steps_per_epoch = -(-len(lengths) // (batch_size or 32))
+        if tokens:  # no fewer than the longest row, or a step could be empty
+            self.steps_per_epoch = max(int(lengths.sum() // max(tokens, lengths.max())), 1)
+        self._lengths, self._by_tokens, self._seed = lengths, bool(tokens), seed
         self._epoch = -1
-        self._batches: list[Rows] = []
 
     def __getitem__(self, step: int) -> Rows:
-        epoch, index = divmod(step, self.steps_per_epoch)
+        count = self.steps_per_epoch
+        epoch, index = divmod(step, count)
         if epoch != self._epoch:
-            shuffled = np.random.default_rng([self._seed, epoch]).permutation(self._rows)
+            rows = np.random.default_rng([self._seed, epoch]).permutation(len(self._lengths))
             # Equal parts: a last batch of two rows would be one very noisy step.
-            self._epoch, self._batches = epoch, np.array_split(shuffled, self.steps_per_epoch)
-        return self._batches[index]
+            parts, (size, larger) = np.arange(count + 1), divmod(len(rows), count)
+            bounds = parts * size + np.minimum(parts, larger)
+            if self._by_tokens:
+                ends = self._lengths[rows].cumsum()
+                bounds = np.searchsorted(ends, parts * ends[-1] // count, "right")
+            self._epoch, self._rows, self._bounds = epoch, rows, bounds
+        return self._rows[self._bounds[index] : self._bounds[index + 1]]

@@ -20,6 +20,10 @@ _LABEL_NAMES = {
     *("标签", "类别", "分类", "意图", "情感", "实体"),
 }
 _PAIRS = [("premise", "hypothesis"), ("text", "text_pair"), ("query", "passage")]
+_SOURCES_AND_TARGETS = [
+    *(("source", "target"), ("src", "tgt"), ("input", "output"), ("原文", "译文")),
+    *((text, "summary") for text in ("text", "article", "document")),
+]
 _FIRST_OF_PAIR = re.compile(r"(?i)((?:text|sentence|sent|question|query|s|q|句子|文本)[_ ]?)([1a])")
 _IDENTIFIER = re.compile(
     r"(?i:(^|[\W_])(id|idx|index|uuid|guid|no\.)_*$)|[a-z]I[dD]$|编号|序号|单号|^Unnamed: 0$|^#$"
@@ -137,6 +141,24 @@ def text_columns(
         words,
         names,
     )
+
+
+def source_and_target(
+    table: Table, text: Sequence[str] | None, label: Sequence[str] | None
+) -> tuple[str, str]:
+    """Those not named have usual names, or else are the only two, with the source first."""
+    taken = [*(text or ()), *(label or ())]
+    others, lowered = list(_candidates(table, taken)), {n.lower(): n for n in table.columns}
+    for source, target in _SOURCES_AND_TARGETS:
+        if not taken and lowered.keys() >= {source, target}:
+            return lowered[source], lowered[target]
+    if len(taken) + len(others) != 2 and len(taken) != 2:
+        raise InputError(
+            f"Cannot tell the source and the target in {table.source}. Its columns are "
+            f"{listing(table.columns, 30)}. Name them with --text and --label, or give two "
+            "aligned text files."
+        )
+    return (text or others)[0], (label or others)[-1]
 
 
 def label_columns(table: Table, named: Sequence[str] | None, text: Sequence[str]) -> list[str]:

@@ -153,7 +153,16 @@ def _from_table(
     if not len(table):
         raise InputError(f"{table.source} has no rows.")
     texts = read_texts(table, text, task)
-    labels, label_type, scheme = read_labels(table, label, task, texts, known)
+    labels: list[Any]
+    label_type: LabelType
+    if task == "translate":
+        labels, label_type, scheme = (
+            [t.strip() or None for t in table.texts(label[0])],
+            "text",
+            None,
+        )
+    else:
+        labels, label_type, scheme = read_labels(table, label, task, texts, known)
     usable = np.ones(len(table), dtype=bool)
     blanks = {"text": [not t.strip() for t in texts], "label": [y is None for y in labels]}
     for role, is_blank in blanks.items():

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from headwise.data.formats.conll import conll_chunks, looks_like_conll
 from headwise.data.formats.decoding import check_encoding, decode
-from headwise.data.formats.delimited import delimited_chunks
+from headwise.data.formats.delimited import delimited_chunks, line_chunks
 from headwise.data.formats.folder import folder_chunks
 from headwise.data.formats.json_rows import json_chunks, looks_like_json
 from headwise.data.formats.parquet import parquet_chunks
@@ -18,7 +18,15 @@ from headwise.data.formats.workbook import workbook_chunks
 from headwise.data.table import CHUNK_ROWS, Table, from_object, joined
 from headwise.errors import InputError
 
-__all__ = ["CHUNK_ROWS", "Options", "known_format", "paths_in", "read_chunks", "read_tables"]
+__all__ = [
+    "CHUNK_ROWS",
+    "Options",
+    "is_plain",
+    "known_format",
+    "paths_in",
+    "read_chunks",
+    "read_tables",
+]
 
 Format = Literal["csv", "tsv", "xlsx", "json", "jsonl", "parquet", "conll", "text"]
 FORMATS: dict[str, Format] = {
@@ -55,6 +63,11 @@ def suffix_of(path: Path) -> str:
 
 def known_format(path: Path) -> Format | None:
     return FORMATS.get(suffix_of(path))
+
+
+def is_plain(path: Path) -> bool:
+    """Whether it is named like running text. Aligned files end in a language: `train.de`."""
+    return known_format(path) in (None, "text") and not path.is_dir()
 
 
 def paths_in(data: Any) -> list[Path]:
@@ -109,7 +122,7 @@ def _chunks(source: Source, path: Path, whole: bool) -> Iterator[Table]:
         gunzip(source)
     if not (start := source.start(8)):
         raise InputError(f"{source.name} is empty.")
-    form = known_format(path)
+    form = "text" if source.options.lines and is_plain(path) else known_format(path)
     if form is None and suffix_of(path):
         raise InputError(
             f"Cannot tell the format of {path}: its name must end in one of "
@@ -121,6 +134,8 @@ def _chunks(source: Source, path: Path, whole: bool) -> Iterator[Table]:
     if form == "parquet":
         return parquet_chunks(source)
     decode(source)
+    if source.options.lines and form == "text":
+        return line_chunks(source)
     unsure = form in (None, "text")
     if form in ("json", "jsonl") or (unsure and looks_like_json(source)):
         return json_chunks(source, named_lines=form == "jsonl")

@@ -15,7 +15,7 @@ UNSPACED = "".join(
     for script in ("Han", "Hiragana", "Katakana", "Hangul", "Thai", "Lao", "Khmer", "Myanmar")
 )
 _UNIT = regex.compile(rf"[\w--[_{UNSPACED}]]+|(?=\S)\X", regex.VERSION1)
-_TAKES_NO_SPACE = regex.compile(r"[\p{Han}\u3001-\u30ff\uff01-\uff65]")
+TAKES_NO_SPACE = regex.compile(r"[\p{Han}\u3001-\u30ff\uff01-\uff65]")
 
 
 class Pair(str):
@@ -40,7 +40,7 @@ def pair(first: str, *others: str) -> Pair:
 
 def from_words(words: Sequence[str]) -> Words:
     """Joined as the language is written, so that a model trained on words can read plain text."""
-    tight = [bool(_TAKES_NO_SPACE.match(word)) for word in words]
+    tight = [bool(TAKES_NO_SPACE.match(word)) for word in words]
     spelled_out = any(tight) and all(len(word) == 1 for word in words)
     pieces, bounds, end = [], [], 0
     for n, word in enumerate(words):

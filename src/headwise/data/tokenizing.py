@@ -2,18 +2,21 @@
 
 import re
 from array import array
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import tokenizers
-from tokenizers import Regex, decoders, models, normalizers, pre_tokenizers, processors, trainers
+from tokenizers import Regex, models, pre_tokenizers
 
 from headwise.data.batching import within_budget
 from headwise.data.texts import UNSPACED, Pair, units
 from headwise.data.tokens import Tokens
 from headwise.data.windows import first_tokens, pair_slices, places_in_windows, slices
 
+TOKENIZER, TARGET_TOKENIZER = "tokenizer.json", "target_tokenizer.json"
 # An Encoding weighs a hundred times its ids.
 _TEXTS_AT_ONCE = 512
 _WORTH_THREADS = 2000  # characters; waking the threads takes longer than a short text
@@ -34,8 +37,9 @@ class Tokenizer:
     """A `tokenizer.json` that applies no stored padding or truncation, and for which a
     literal "[SEP]" in a text is text."""
 
-    def __init__(self, source: bytes, framing: Framing) -> None:
-        self.source, self.framing = source, framing
+    def __init__(self, source: bytes, framing: Framing, target: bytes | None = None) -> None:
+        """`target` is for a translator that divides its two languages in different ways."""
+        self.source, self.framing, self._target = source, framing, target
         self._backend = backend = tokenizers.Tokenizer.from_buffer(source)
         backend.no_padding()
         backend.no_truncation()
@@ -49,7 +53,7 @@ class Tokenizer:
             steps = [backend.pre_tokenizer, pre_tokenizers.Split(Regex("|".join(cuts)), "isolated")]
             backend.pre_tokenizer = pre_tokenizers.Sequence([s for s in steps if s is not None])
 
-        before, after = self._around_one = _special_tokens(backend.encode("a"))
+        before, after = self.around = _special_tokens(backend.encode("a"))
         probe = backend.encode("a", "b")
         self._around_two = _special_tokens(probe)
         kinds = zip(probe.sequence_ids, probe.type_ids, strict=True)
@@ -59,7 +63,36 @@ class Tokenizer:
             self._first_specials = len(before + after)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Tokenizer, (self.source, self.framing)  # the backend forgets our settings
+        return Tokenizer, (self.source, self.framing, self._target)  # the backend forgets settings
+
+    @classmethod
+    def read(cls, folder: Path, framing: Framing) -> "Tokenizer":
+        path = folder / TARGET_TOKENIZER
+        target = path.read_bytes() if path.exists() else None
+        return cls((folder / TOKENIZER).read_bytes(), framing, target)
+
+    def save(self, folder: Path) -> None:
+        (folder / TOKENIZER).write_bytes(self.source)
+        if self._target is not None:
+            (folder / TARGET_TOKENIZER).write_bytes(self._target)
+
+    def for_targets(self) -> "Tokenizer":
+        return self if self._target is None else Tokenizer(self._target, self.framing)
+
+    @property
+    def special_ids(self) -> list[int]:
+        return [n for n, t in self._backend.get_added_tokens_decoder().items() if t.special]
+
+    def special(self, *names: str) -> int | None:
+        """The id of the first of these that the vocabulary has."""
+        return next((found for name in names if (found := self.id_of(name)) is not None), None)
+
+    def bare_ids(self, texts: Sequence[str]) -> Iterator[list[int]]:
+        """Of whole texts, without special tokens."""
+        return (encodings[0].ids for _, encodings in self._encodings(texts))
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return str(self._backend.decode(list(ids), skip_special_tokens=True))
 
     @property
     def vocab_size(self) -> int:
@@ -84,9 +117,17 @@ class Tokenizer:
         bare_space = self._backend.token_to_id("\u2581")
         return [(sum(n != bare_space for n in e.ids), bool(unknown & {*e.ids})) for e in encodings]
 
+    def unknown_characters(self, texts: Iterable[str]) -> Counter[str]:
+        counts: Counter[str] = Counter()
+        for text in texts:
+            counts.update(text)
+        letters = [character for character in counts if not character.isspace()]
+        each = zip(letters, self.pieces(letters), strict=True)
+        return Counter({letter: counts[letter] for letter, (_, unknown) in each if unknown})
+
     def lengths(self, texts: Sequence[str]) -> list[int]:
         """In tokens, before any division into windows."""
-        specials = sum(map(len, self._around_one))
+        specials = sum(map(len, self.around))
         return [specials + sum(map(len, encodings)) for _, encodings in self._encodings(texts)]
 
     def encode(self, texts: Sequence[str]) -> Tokens:
@@ -94,7 +135,7 @@ class Tokenizer:
         lengths, firsts, window_counts, anchors, cut = [], [], [], [], []
         for text, encodings in self._encodings(texts):
             halves = [encoding.ids for encoding in encodings]
-            specials = self._around_one if len(halves) == 1 else self._around_two
+            specials = self.around if len(halves) == 1 else self._around_two
             room = framing.max_length - sum(map(len, specials))
             windows: Sequence[tuple[slice, ...]] = (
                 pair_slices(len(halves[0]), len(halves[1]), room)
@@ -109,6 +150,7 @@ class Tokenizer:
                 row = list(specials[0])
                 for half, part, following in zip(halves, window, specials[1:], strict=True):
                     row += half[part] + following
+                row = row or self.special_ids[:1] or [0]  # GPT-2 puts nothing around a blank text
                 ids.extend(row)
                 lengths.append(len(row))
                 first = window[0].stop - window[0].start + self._first_specials
@@ -157,28 +199,3 @@ def _special_tokens(probe: Any) -> list[list[int]]:
         else:
             group = owner + 1
     return groups
-
-
-def learn_tokenizer(texts: Iterable[str], vocab_size: int, framing: Framing) -> Tokenizer:
-    """Byte-level BPE: no text is ever unknown, and the same texts give the same vocabulary."""
-    specials = ["[PAD]", "[CLS]", "[SEP]", "[MASK]"]
-    backend = tokenizers.Tokenizer(models.BPE())
-    backend.normalizer = normalizers.Sequence([normalizers.NFKC(), normalizers.Lowercase()])
-    backend.pre_tokenizer = pre_tokenizers.Sequence(
-        [
-            pre_tokenizers.Whitespace(),
-            pre_tokenizers.Split(Regex(r"\p{Han}"), "isolated"),
-            pre_tokenizers.ByteLevel(add_prefix_space=True, use_regex=False),
-        ]
-    )
-    backend.decoder = decoders.ByteLevel()
-    trainer = trainers.BpeTrainer(
-        vocab_size=vocab_size,
-        min_frequency=2,
-        special_tokens=specials,
-        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
-        show_progress=False,
-    )
-    backend.train_from_iterator(texts, trainer)
-    backend.post_processor = processors.BertProcessing(("[SEP]", 2), ("[CLS]", 1))
-    return Tokenizer(backend.to_str().encode(), framing)

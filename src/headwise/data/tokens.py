@@ -1,7 +1,9 @@
 """Token ids of many texts. A text is one window, or several if it is long."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -35,6 +37,14 @@ class Windows:
     ids: NDArray[np.int32]
     lengths: Rows
     firsts: Rows  # tokens of each that belong to the first text of a pair; all, if it is no pair
+
+    @staticmethod
+    def of(rows: Sequence[Sequence[int]]) -> "Windows":
+        lengths = np.fromiter(map(len, rows), np.int64, len(rows))
+        return Windows(np.fromiter(chain.from_iterable(rows), np.int32), lengths, lengths)
+
+    def rows(self) -> list[list[int]]:
+        return [row.tolist() for row in np.split(self.ids, self.token_runs.starts[1:])]
 
     @cached_property
     def token_runs(self) -> Runs:

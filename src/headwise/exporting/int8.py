@@ -5,6 +5,7 @@ Each token's activations get their own scale, so no answer depends on the rest o
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,11 +15,13 @@ from torch.onnx.ops import symbolic
 
 from headwise import nn
 from headwise.data.tokens import Windows
-from headwise.exporting.tracing import write_onnx
+from headwise.exporting.tracing import Inputs, write_onnx
 from headwise.models.encoder import Encoder
-from headwise.models.weights import fill, skeleton
+from headwise.models.weights import fill, skeleton, tensors_of
+from headwise.nn.feed_forward import FeedForward
 from headwise.nn.layout import Lanes
 from headwise.runtime.graph import AXES, OUTPUTS, feed
+from headwise.spec.model import ModelSpec
 
 # Without VNNI, a processor adds two products in 16 bits. 2 * 255 * 64 fits, so none saturates.
 _WEIGHT_LEVELS = 64
@@ -75,44 +78,62 @@ class Int8Table(torch.nn.Module):
         return self.rows.index_select(0, ids).float() * self.scale.index_select(0, ids)[:, None]
 
 
-class _Indexed(nn.Layout):
+class Indexed(nn.Layout):
     """Packed tokens, placed by the graph's inputs. Each sequence starts a lane of its own, so
     its sums are taken in one order in any batch, and round to the same levels."""
 
-    def __init__(self, positions: Tensor, slots: Tensor, tokens: Tensor, mask: Tensor) -> None:
-        self.positions, self.starts = positions, tokens[:, 0]
+    def __init__(
+        self, positions: Tensor, slots: Tensor, tokens: Tensor, mask: Tensor, longest: int
+    ) -> None:
+        self.positions, self.starts, self.longest = positions, tokens[:, 0], longest
         self._slot_of_token, self._token_of_slot, self._mask = slots, tokens, mask
 
     def pad(self, x: Tensor) -> tuple[Tensor, Tensor]:
         return embedding(self._token_of_slot, x), self._mask
 
-    def split_heads(self, qkv: Tensor, heads: int) -> list[Lanes]:
+    def split_heads(self, x: Tensor, parts: int, heads: int, shared: bool) -> list[Lanes]:
         """One gather each pads, splits and transposes, in place of three passes."""
-        rows = qkv.reshape(-1, qkv.shape[1] // (3 * heads))
-        first = 3 * heads * self._token_of_slot[:, None] + torch.arange(heads)[:, None]
-        q, k, v = (embedding(first + part * heads, rows) for part in range(3))
+        rows = x.reshape(-1, x.shape[1] // (parts * heads))
+        first = parts * heads * self._token_of_slot[:, None] + torch.arange(heads)[:, None]
+        split = [embedding(first + part * heads, rows) for part in range(parts)]
         places = torch.arange(self._mask.shape[1]).unsqueeze(0)
-        return [Lanes(q, k, v, self._mask[:, None, None], places)]
+        return [Lanes(split, self._mask[:, None, None], places)]
 
-    def join_heads(self, parts: Sequence[Tensor]) -> Tensor:
-        _, heads, length, _ = parts[0].shape
+    def join_heads(self, outputs: Sequence[Tensor], shared: bool) -> Tensor:
+        _, heads, length, _ = outputs[0].shape
         first = (self._slot_of_token - self.positions) * heads + self.positions
         rows = first[:, None] + torch.arange(heads) * length
-        return embedding(rows, parts[0].flatten(0, 2)).flatten(1)
+        return embedding(rows, outputs[0].flatten(0, 2)).flatten(1)
+
+
+def in_int8(original: Encoder) -> Any:
+    """A copy that can only be exported."""
+    spec, weights = original.spec, {n: t.detach().cpu() for n, t in tensors_of(original).items()}
+    model: Any = fill(skeleton(spec), weights, "the model")
+    table = Int8Table(weights["embeddings.tokens.weight"])
+    lowest = None if spec.encoder.gated else _LOWEST.get(spec.encoder.activation)
+    for owner in list(model.modules()):
+        if isinstance(owner, nn.Embeddings):
+            owner.tokens = table
+        elif isinstance(
+            owner, nn.MultiHeadAttention | nn.CrossAttention | FeedForward | nn.WordHead
+        ):
+            for name, layer in list(owner.named_children()):
+                if isinstance(layer, torch.nn.Linear):
+                    setattr(owner, name, Int8Linear(layer, lowest if name == "down" else None))
+    return model
+
+
+def packed_inputs(spec: ModelSpec) -> Inputs:
+    lengths = np.array([7, 6, 4, 4, 5])
+    example = feed(Windows(np.zeros(lengths.sum(), np.int32), lengths, lengths - 2), spec)
+    return {name: (torch.from_numpy(array), AXES[name]) for name, array in example.items()}
 
 
 class _Packed(torch.nn.Module):
-    def __init__(self, original: Encoder) -> None:
+    def __init__(self, original: Encoder, longest: int) -> None:
         super().__init__()
-        spec = original.spec
-        weights = {name: weight.detach().cpu() for name, weight in original.named_parameters()}
-        self.model = model = fill(skeleton(spec), weights, "the model")
-        model.embeddings.tokens = Int8Table(weights["embeddings.tokens.weight"])
-        lowest = None if spec.encoder.gated else _LOWEST.get(spec.encoder.activation)
-        for name, layer in list(model.stack.named_modules()):
-            if isinstance(layer, torch.nn.Linear):
-                floor = lowest if name.endswith(".down") else None
-                model.stack.set_submodule(name, Int8Linear(layer, floor))
+        self.model, self._longest = in_int8(original), longest
 
     def forward(
         self,
@@ -123,12 +144,11 @@ class _Packed(torch.nn.Module):
         tokens: Tensor,
         mask: Tensor,
     ) -> tuple[Tensor, Tensor]:
-        features = self.model.features(ids, _Indexed(positions, slots, tokens, mask), types)
+        layout = Indexed(positions, slots, tokens, mask, self._longest)
+        features = self.model.features(ids, layout, types)
         return self.model.head(features), features
 
 
-def write_int8(model: Encoder, path: Path) -> None:
-    lengths = np.array([7, 6, 4, 4, 5])
-    example = feed(Windows(np.zeros(lengths.sum(), np.int32), lengths, lengths - 2), model.spec)
-    inputs = {name: (torch.from_numpy(array), AXES[name]) for name, array in example.items()}
-    write_onnx(_Packed(model), inputs, OUTPUTS, path, split=True)
+def write_int8(model: Encoder, path: Path, longest: int) -> None:
+    """`longest` is the length of a window."""
+    write_onnx(_Packed(model, longest), packed_inputs(model.spec), OUTPUTS, path, split=True)

@@ -7,25 +7,26 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from headwise.data.tokenizing import Tokenizer
+from headwise.data.tokenizing import TOKENIZER, Tokenizer
 from headwise.exporting.tracing import Inputs, write_onnx, write_pt2
 from headwise.models.encoder import Encoder
+from headwise.nn import Padded
 from headwise.runtime.codecs import codec_for
-from headwise.runtime.folder import GRAPH, TOKENIZER, Card
+from headwise.runtime.folder import GRAPH, Card
 
 DESCRIPTION, PROGRAM = "export.json", "model.pt2"
 
 
 class _Calibrated(torch.nn.Module):
-    def __init__(self, model: Encoder, card: Card) -> None:
+    def __init__(self, model: Encoder, card: Card, longest: int) -> None:
         super().__init__()
-        self.model, self._card = model, card
+        self.model, self._card, self._longest = model, card, longest
 
     def forward(
         self, input_ids: Tensor, attention_mask: Tensor, token_type_ids: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
         ids, mask = input_ids.flatten(0, -2), attention_mask.flatten(0, -2)
-        logits, card = self.model(ids, mask, token_type_ids), self._card
+        logits, card = self.model(ids, Padded(ids, mask, self._longest), token_type_ids), self._card
         if card.task == "regress":
             scale, values = card.scale, logits[:, 0]
             if scale:
@@ -43,11 +44,12 @@ def write_portable(model: Encoder, card: Card, tokenizer: Tokenizer, form: str, 
     axes = ("batch", None, "length") if apart else ("batch", "length")
     inputs: Inputs = {name: (torch.ones(shape, dtype=torch.int64), axes) for name in names}
     outputs = ["value" if card.task == "regress" else "probabilities", "logits"]
+    calibrated = _Calibrated(model, card, tokenizer.framing.max_length)
     if form == "onnx":
         too_large = sum(weight.nbytes for weight in model.parameters()) > 2e9
-        write_onnx(_Calibrated(model, card), inputs, outputs, out / GRAPH, split=too_large)
+        write_onnx(calibrated, inputs, outputs, out / GRAPH, split=too_large)
     else:
-        write_pt2(_Calibrated(model, card), inputs, out / PROGRAM)
+        write_pt2(calibrated, inputs, out / PROGRAM)
     (out / TOKENIZER).write_text(tokenizer.as_json(), encoding="utf-8")
     description: dict[str, Any] = {
         "task": card.task,

@@ -2,7 +2,7 @@
 
 import logging
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 
 # An example of each input, with a name for each of its axes that may vary.
-Inputs = Mapping[str, tuple[Tensor, Sequence[str | None]]]
+# A list of tensors with the same axes becomes the inputs `name_0`, `name_1` and so on.
+Inputs = Mapping[str, tuple[Tensor | list[Tensor], Sequence[str | None]]]
 _OPSET = 20  # the first with a GELU operator
 
 
@@ -27,6 +28,14 @@ def _hushed() -> Iterator[None]:
         logging.disable(before)
 
 
+def _shapes(inputs: Inputs, dimension: Callable[[str], Any]) -> dict[str, Any]:
+    shapes: dict[str, Any] = {}
+    for name, (example, axes) in inputs.items():
+        varying = {n: dimension(axis) for n, axis in enumerate(axes) if axis}
+        shapes[name] = [varying] * len(example) if isinstance(example, list) else varying
+    return shapes
+
+
 def write_onnx(
     module: torch.nn.Module, inputs: Inputs, outputs: Sequence[str], path: Path, split: bool
 ) -> None:
@@ -35,10 +44,7 @@ def write_onnx(
         program = torch.onnx.export(
             module.eval(),
             kwargs={name: example for name, (example, _) in inputs.items()},
-            dynamic_shapes={
-                name: {n: axis for n, axis in enumerate(axes) if axis}
-                for name, (_, axes) in inputs.items()
-            },
+            dynamic_shapes=_shapes(inputs, lambda axis: axis),
             output_names=outputs,
             opset_version=_OPSET,
             verbose=False,
@@ -58,10 +64,7 @@ def write_pt2(module: torch.nn.Module, inputs: Inputs, path: Path) -> None:
             module.eval(),
             (),
             {name: example for name, (example, _) in inputs.items()},
-            dynamic_shapes={
-                name: {n: torch.export.Dim.DYNAMIC for n, axis in enumerate(axes) if axis}
-                for name, (_, axes) in inputs.items()
-            },
+            dynamic_shapes=_shapes(inputs, lambda _: torch.export.Dim.DYNAMIC),
         )
         program.example_inputs = None  # they would be stored as a pickle
         for node in program.graph.nodes:

@@ -18,7 +18,7 @@ from headwise.hub.fetch import fetch, read_json, weight_files
 from headwise.hub.pooling import sentence_pooling
 from headwise.hub.tokenizer import read_tokenizer
 from headwise.models.encoder import Encoder
-from headwise.models.weights import fill, read_tensors, skeleton
+from headwise.models.weights import fill, read_tensors, skeleton, tensors_of
 from headwise.spec.config import describe
 from headwise.spec.model import ModelSpec
 
@@ -31,6 +31,13 @@ _REQUIRED: dict[str, Any] = {
     "auto_map": None,
 }
 _TASK_HEADS = r"classifier\.|qa_outputs\."
+LOGIT_BIAS = "final_logits_bias"  # absent where it is all zeros
+_COPIES = (
+    "shared.weight",
+    "encoder.embed_tokens.weight",
+    "decoder.embed_tokens.weight",
+    "lm_head.weight",
+)
 
 
 @dataclass(frozen=True)
@@ -44,7 +51,7 @@ class Checkpoint:
     labels: list[str]  # of its head for texts or for tokens, if it has one
 
     def model(self) -> Encoder:
-        """As published: with its classification head, or else its pooling."""
+        """As published: with its head for labels or for writing, or else its pooling."""
         return fill(skeleton(self.spec), self.weights(self.spec), self.name)
 
     def tokenizer(self, framing: Framing | None = None) -> Tokenizer:
@@ -57,19 +64,37 @@ class Checkpoint:
             )
         return tokenizer
 
+    def with_words(self) -> ModelSpec | None:
+        """The model with its head for the vocabulary, if that was published."""
+        if self.spec.words:
+            return self.spec
+        stored, spec = self._stored_tensors(), self.family.with_words(self.config)
+        names = [name for name in tensors_of(skeleton(spec)) if name.startswith("words.")]
+        whole = all(theirs in stored for ours in names for theirs in self.family.their_names(ours))
+        return spec if whole and self.config.get("tie_word_embeddings", True) else None
+
     def weights(self, spec: ModelSpec) -> dict[str, Tensor]:
-        """Under our names, for `self.spec` or for that spec without its head."""
-        stored = self._stored_tensors()
-        weights = {}
-        for ours, _ in skeleton(spec).named_parameters():
-            theirs = self.family.their_names(ours, tagger=spec.pooling is None)
+        """Under our names, for `self.spec` or for its encoder alone."""
+        stored, family, weights = self._stored_tensors(), self.family, {}
+        for ours, like in tensors_of(skeleton(spec)).items():
+            theirs = family.their_names(ours, spec.pooling is None, spec.encoder.gated)
+            if theirs == [LOGIT_BIAS]:
+                stored[LOGIT_BIAS] = stored.get(LOGIT_BIAS, torch.zeros(like.shape)).flatten()
+            if theirs[0] not in stored and (copy := next((n for n in _COPIES if n in stored), "")):
+                # Of tensors that are tied, any one may be the one that was saved.
+                stored |= {name: stored[copy] for name in theirs if name in _COPIES}
             if missing := [name for name in theirs if name not in stored]:
                 raise InputError(f"{self.name} lacks the tensor {listing(missing)}.")
-            parts = [stored.pop(name) for name in theirs]
+            parts = [stored[name] if name in _COPIES else stored.pop(name) for name in theirs]
             weights[ours] = torch.cat(parts) if len(parts) > 1 else parts[0]
-        heads = "|".join(rf"{re.escape(name)}\." for name in self.family.head_modules.values())
-        unused = self.family.unused + ("" if spec.head else f"|{heads}|{_TASK_HEADS}")
-        if unknown := [name for name in stored if not re.match(unused, name)]:
+            if re.search(family.transposed, ours):
+                weights[ours] = weights[ours].T.contiguous()
+        passed_over = [family.unused, r"shared\.weight"]
+        if spec.head is None:
+            passed_over += [_TASK_HEADS, *(rf"{name}\." for name in family.head_modules.values())]
+        if family.decoder and spec.decoder is None:
+            passed_over += [r"decoder\.", LOGIT_BIAS]
+        if unknown := [name for name in stored if not re.match("|".join(passed_over), name)]:
             raise InputError(f"{self.name} has unknown tensors: {listing(sorted(unknown))}.")
         return weights
 
@@ -115,6 +140,8 @@ def open_checkpoint(name: str | Path) -> Checkpoint:
         if labels:
             tagger = _is_for(config, "TokenClassification")
             spec = ModelSpec(encoder=encoder, **family.head_spec(config, len(labels), tagger))
+        elif encoder.causal or family.decoder:
+            spec = family.with_words(config)
         else:
             spec = ModelSpec(encoder=encoder, **sentence_pooling(name, folder))
     except ValidationError as error:

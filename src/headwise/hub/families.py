@@ -1,21 +1,13 @@
 """The families that load, by `model_type`."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from headwise.hub.family import Config, Family, their_activation
-from headwise.spec.model import Buckets, EncoderSpec, Full, LayerSpec, Learned, Local, Rotary
-
-
-def _block(layer: str, **modules: str) -> dict[str, str]:
-    """Table rows for one block. In a keyword, "__" stands for a dot."""
-    return {
-        "stack.blocks.{n}." + ours.replace("__", "."): " ".join(
-            f"{layer}.{{n}}.{name}" for name in theirs.split()
-        )
-        for ours, theirs in modules.items()
-    }
-
+from headwise.hub.family import Config, Family, block, their_activation
+from headwise.hub.generators import BART, GPT2, MARIAN, T5
+from headwise.spec.model import EncoderSpec, WordHeadSpec
+from headwise.spec.parts import Buckets, Full, LayerSpec, Learned, Local, Rotary
 
 _SIZES = {
     "vocab_size": "vocab_size",
@@ -30,6 +22,15 @@ _EMBEDDINGS = {
     "embeddings.types": "embeddings.token_type_embeddings",
     "embeddings.norm": "embeddings.LayerNorm",
 }
+
+
+def _masked(hidden: str, norm: str) -> dict[str, str]:
+    """Table rows for the head that fills in masked tokens."""
+    return {"words.transform.hidden": hidden, "words.transform.norm": norm}
+
+
+def _words(key: str) -> Callable[[Config], WordHeadSpec]:
+    return lambda config: WordHeadSpec(bias=True, activation=config.activation(key))
 
 
 def _bert(config: Config, offset: int = 0) -> dict[str, Any]:
@@ -59,9 +60,12 @@ BERT = Family(
     fields=_SIZES,
     derived=_bert,
     written=_bert_config,
+    words=_words("hidden_act"),
+    tensors={"words.out.bias": "cls.predictions.bias"},
     modules=_EMBEDDINGS
-    | _block(
-        "encoder.layer",
+    | _masked("cls.predictions.transform.dense", "cls.predictions.transform.LayerNorm")
+    | block(
+        "encoder.layer.{n}",
         attention__qkv="attention.self.query attention.self.key attention.self.value",
         attention__out="attention.output.dense",
         attention_norm="attention.output.LayerNorm",
@@ -81,6 +85,61 @@ ROBERTA = replace(
     prefix="roberta.",
     derived=lambda config: _bert(config, offset=config.get("pad_token_id", 1) + 1),
     head_modules={"head.hidden": "classifier.dense", "head.out": "classifier.out_proj"},
+    words=lambda config: WordHeadSpec(bias=True, activation="gelu"),
+    tensors={"words.out.bias": "lm_head.bias"},
+    modules={**BERT.modules, **_masked("lm_head.dense", "lm_head.layer_norm")},
+)
+
+
+def _narrow_config(spec: EncoderSpec) -> dict[str, Any]:
+    return _bert_config(spec) | {"embedding_size": spec.width_of_tables}
+
+
+def _electra(config: Config) -> dict[str, Any]:
+    width = config["embedding_size"]
+    return _bert(config) | {"embedding_width": None if width == config["hidden_size"] else width}
+
+
+ELECTRA = replace(
+    ROBERTA,
+    classes="Electra",
+    prefix="electra.",
+    derived=_electra,
+    written=_narrow_config,
+    head=lambda config: {"pooling": "first", "activation": "gelu"},
+    tensors={"words.out.bias": "generator_lm_head.bias"},
+    modules={
+        **BERT.modules,
+        **_masked("generator_predictions.dense", "generator_predictions.LayerNorm"),
+        "embeddings.projection": "embeddings_project",
+    },
+    unused=r"(discriminator|generator)_|embeddings_project\.|embeddings\.\w+_ids$",
+)
+
+ALBERT = replace(
+    BERT,
+    classes="Albert",
+    prefix="albert.",
+    derived=lambda config: (
+        _bert(config) | {"embedding_width": config["embedding_size"], "shared_layers": True}
+    ),
+    written=_narrow_config,
+    tensors={"words.out.bias": "predictions.bias"},
+    modules=_EMBEDDINGS
+    | {"embeddings.projection": "encoder.embedding_hidden_mapping_in"}
+    | _masked("predictions.dense", "predictions.LayerNorm")
+    | block(
+        "encoder.albert_layer_groups.0.albert_layers.0",
+        attention__qkv="attention.query attention.key attention.value",
+        attention__out="attention.dense",
+        attention_norm="attention.LayerNorm",
+        feed_forward__up="ffn",
+        feed_forward__down="ffn_output",
+        feed_forward_norm="full_layer_layer_norm",
+    ),
+    head_modules={"head.hidden": "pooler", "head.out": "classifier"},
+    unused=r"predictions\.|sop_classifier\.|pooler\.|embeddings\.\w+_ids$",
+    required={**BERT.required, "num_hidden_groups": 1, "inner_group_num": 1},
 )
 
 MPNET = replace(
@@ -91,9 +150,9 @@ MPNET = replace(
         _bert(config, offset=2) | {"token_types": 0, "pattern": [LayerSpec(positions=Buckets())]}
     ),
     modules={
-        **BERT.modules,
-        **_block(
-            "encoder.layer",
+        **ROBERTA.modules,
+        **block(
+            "encoder.layer.{n}",
             attention__qkv="attention.attn.q attention.attn.k attention.attn.v",
             attention__out="attention.attn.o",
             attention_norm="attention.LayerNorm",
@@ -116,9 +175,12 @@ DISTILBERT = Family(
     },
     derived=lambda config: {"activation": config.activation("activation")},
     written=lambda spec: {"activation": their_activation(spec.activation)},
+    words=_words("activation"),
+    tensors={"words.out.bias": "vocab_projector.bias"},
     modules=_EMBEDDINGS
-    | _block(
-        "transformer.layer",
+    | _masked("vocab_transform", "vocab_layer_norm")
+    | block(
+        "transformer.layer.{n}",
         attention__qkv="attention.q_lin attention.k_lin attention.v_lin",
         attention__out="attention.out_lin",
         attention_norm="sa_layer_norm",
@@ -186,8 +248,9 @@ MODERNBERT = Family(
         "embeddings.norm": "embeddings.norm",
         "stack.norm": "final_norm",
     }
-    | _block(
-        "layers",
+    | _masked("head.dense", "head.norm")
+    | block(
+        "layers.{n}",
         attention__qkv="attn.Wqkv",
         attention__out="attn.Wo",
         attention_norm="attn_norm",
@@ -205,6 +268,8 @@ MODERNBERT = Family(
     unused=r"decoder\.|head\.",
     required={"attention_bias": False, "mlp_bias": False, "norm_bias": False, "rope_scaling": None},
     tagger_has_hidden=True,
+    words=_words("classifier_activation"),
+    tensors={"words.out.bias": "decoder.bias"},
 )
 
 FAMILIES = {
@@ -214,4 +279,10 @@ FAMILIES = {
     "xlm-roberta": replace(ROBERTA, classes="XLMRoberta"),
     "mpnet": MPNET,
     "modernbert": MODERNBERT,
+    "electra": ELECTRA,
+    "albert": ALBERT,
+    "gpt2": GPT2,
+    "t5": T5,
+    "bart": BART,
+    "marian": MARIAN,
 }

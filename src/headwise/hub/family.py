@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from headwise.errors import InputError
-from headwise.spec.model import EncoderSpec, HeadSpec
+from headwise.spec.model import EncoderSpec, HeadSpec, ModelSpec, WordHeadSpec
 
 _ACTIVATIONS = {
     "gelu": "gelu",
@@ -22,6 +22,15 @@ _ACTIVATIONS = {
 
 def their_activation(ours: str) -> str:
     return next(theirs for theirs, name in _ACTIVATIONS.items() if name == ours)
+
+
+def block(layer: str, stack: str = "stack", **modules: str) -> dict[str, str]:
+    """Table rows for one block. In a keyword, "__" stands for a dot."""
+    rows = {}
+    for ours, theirs in modules.items():
+        key = ours.replace("__", ".").replace("_gated", " gated")
+        rows[f"{stack}.blocks.{{n}}.{key}"] = " ".join(f"{layer}.{name}" for name in theirs.split())
+    return rows
 
 
 @dataclass(frozen=True)
@@ -55,7 +64,8 @@ class Config:
 @dataclass(frozen=True)
 class Family:
     """Module tables go from our name to theirs, with `{n}` for a layer's number. Several of
-    theirs, separated by spaces, are joined along the output dimension."""
+    theirs, separated by spaces, are joined along the output dimension. Where a gated layer has
+    other names, its key ends in " gated"."""
 
     classes: str  # how the names of transformers' classes begin
     prefix: str  # before the backbone's tensors, in a checkpoint that has a head
@@ -68,10 +78,24 @@ class Family:
     unused: str  # a pattern for the tensors of pretraining heads, and for stored constants
     required: Mapping[str, Any] = field(default_factory=dict)  # config values with no variant here
     tagger_has_hidden: bool = False  # whether its head for tokens is that for texts, or linear
+    words: Callable[[Config], WordHeadSpec] = lambda config: WordHeadSpec()
+    words_class: str = "ForMaskedLM"  # how the name of the class with that head ends
+    decoder: Callable[[Config], dict[str, Any]] | None = None  # where it differs from the encoder
+    written_whole: Callable[[ModelSpec], dict[str, Any]] = lambda spec: {}  # for those two
+    tensors: Mapping[str, str] = field(default_factory=dict)  # whose names do not follow a module's
+    transposed: str = "(?!)"  # a pattern for our tensors that they store the other way round
 
     def encoder(self, config: Config) -> EncoderSpec:
         sizes = {ours: config[theirs] for ours, theirs in self.fields.items()}
         return EncoderSpec(**sizes, **self.derived(config))
+
+    def with_words(self, config: Config) -> ModelSpec:
+        encoder, decoder = self.encoder(config), None
+        if self.decoder:
+            decoder = EncoderSpec.model_validate(
+                encoder.model_dump() | {"causal": True} | self.decoder(config)
+            )
+        return ModelSpec(encoder=encoder, decoder=decoder, words=self.words(config))
 
     def head_spec(self, config: Config, outputs: int, tagger: bool) -> dict[str, Any]:
         """ModelSpec's `pooling` and `head`."""
@@ -79,10 +103,13 @@ class Family:
         pooling = head.pop("pooling", None)
         return {"pooling": None if tagger else pooling, "head": HeadSpec(outputs=outputs, **head)}
 
-    def their_names(self, ours: str, tagger: bool = False) -> list[str]:
+    def their_names(self, ours: str, tagger: bool = False, gated: bool = False) -> list[str]:
         """The tensors, without the prefix, that make up one of our parameters."""
+        if ours in self.tensors:
+            return [self.tensors[ours]]
         module, _, kind = ours.rpartition(".")
         layer = re.search(r"\d+", module)
         head = {**self.head_modules, **({"head.out": "classifier"} if tagger else {})}
-        template = {**self.modules, **head}[re.sub(r"\d+", "{n}", module)]
+        table, key = {**self.modules, **head}, re.sub(r"\d+", "{n}", module)
+        template = table.get(f"{key} gated" if gated else key) or table[key]
         return [f"{name}.{kind}" for name in template.format(n=layer and layer[0]).split()]

@@ -13,9 +13,10 @@ from headwise import console
 from headwise.errors import InputError
 
 WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
-VOCABULARY_FILES = ("tokenizer.json", "vocab.txt", "merges.txt")
+VOCABULARY_FILES = ("tokenizer.json", "vocab.txt", "merges.txt", "source.spm")
 _SMALL_FILE = re.compile(
-    r"(config|modules|tokenizer|tokenizer_config|vocab|\d+_\w+/config)\.json|(vocab|merges)\.txt"
+    r"((generation_|tokenizer_|\d+_\w+/)?config|modules|(target_)?tokenizer|vocab)\.json"
+    r"|(vocab|merges)\.txt|(source|target)\.spm"
 )
 _PATIENCE_SECONDS = 8
 

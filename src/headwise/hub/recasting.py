@@ -19,8 +19,19 @@ _SMALL = 1e-3  # tanh is straight near zero
 def cannot_express(field: str, value: object, advice: str = "") -> InputError:
     return InputError(
         f"transformers has no class that expresses this model's {field} = {value!r}. "
-        f"{advice}--format onnx and pt2 take any model."
+        f"{advice}--format onnx and pt2 take any model with labels."
     )
+
+
+def unshared(spec: ModelSpec, weights: Weights) -> tuple[ModelSpec, Weights]:
+    """With a copy of the one block for each layer, so that another can follow them."""
+    first, body = "stack.blocks.0.", spec.encoder.model_copy(update={"shared_layers": False})
+    copies = {
+        name.replace(first, f"stack.blocks.{n}."): weight
+        for name, weight in weights.items()
+        for n in range(body.layers)
+    }
+    return spec.model_copy(update={"encoder": body}), copies
 
 
 def with_pooling_layer(spec: ModelSpec, weights: Weights) -> tuple[EncoderSpec, Weights]:
@@ -45,7 +56,7 @@ def with_pooling_layer(spec: ModelSpec, weights: Weights) -> tuple[EncoderSpec, 
 def with_hidden_layer(head: HeadSpec, weights: Weights) -> Weights:
     """For features between -1 and 1."""
     out, bias = weights["head.out.weight"], weights["head.out.bias"]
-    gain, shift = (_SMALL, 0.0) if head.activation == "tanh" else (1.0, 1.0)
+    gain, shift = {"tanh": (_SMALL, 0.0), "gelu": (1.0, 7.0)}.get(head.activation or "", (1.0, 1.0))
     return weights | {
         "head.hidden.weight": gain * torch.eye(out.shape[1]),
         "head.hidden.bias": torch.full((out.shape[1],), shift),

@@ -1,24 +1,33 @@
 """Writes a folder that transformers loads with its own classes."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any
 
-from headwise.data.tokenizing import Tokenizer
-from headwise.hub import recasting
+from pydantic import ValidationError
+
+from headwise.data.tokenizing import TOKENIZER, Tokenizer
+from headwise.hub import generating, recasting
+from headwise.hub.checkpoint import LOGIT_BIAS
 from headwise.hub.families import FAMILIES
-from headwise.hub.family import Config, their_activation
+from headwise.hub.family import Config, Family, their_activation
 from headwise.hub.recasting import Weights, cannot_express
 from headwise.models.encoder import Encoder
-from headwise.models.weights import write_tensors
+from headwise.models.weights import tensors_of, write_tensors
 from headwise.runtime.codecs import codec_for
-from headwise.runtime.folder import TOKENIZER, WEIGHTS, Card
+from headwise.runtime.folder import WEIGHTS, Card
 from headwise.spec.model import EncoderSpec, ModelSpec
 
 _PROBLEMS = {
     "classify": "single_label_classification",
     "multilabel": "multi_label_classification",
     "regress": "regression",
+}
+_SPECIAL_TOKENS = {
+    "pad_token": ("[PAD]", "<pad>"),
+    "mask_token": ("[MASK]", "<mask>"),
+    "eos_token": ("</s>", "<|endoftext|>", "[SEP]"),
 }
 _COMPARED = ["pre_norm", *(name for name in EncoderSpec.model_fields if name != "pattern")]
 
@@ -29,19 +38,28 @@ def _config(kind: str, encoder: EncoderSpec) -> dict[str, Any]:
     return {"model_type": kind, **sizes, **family.written(encoder)}
 
 
-def _family_for(encoder: EncoderSpec) -> str:
-    """The one whose config, read back, gives this encoder again."""
-    if encoder.head_width is not None:
-        raise cannot_express("head_width", encoder.head_width)
+def _family_for(spec: ModelSpec) -> str:
+    """The one whose config, read back, gives this model again."""
 
-    def lost(kind: str) -> list[str]:
-        back = FAMILIES[kind].encoder(Config(kind, _config(kind, encoder)))
-        names = dict.fromkeys([*_COMPARED, "layer_specs"])
-        return [name for name in names if getattr(back, name) != getattr(encoder, name)]
+    def lost(kind: str) -> list[tuple[str, Any]]:
+        family, names = FAMILIES[kind], [*dict.fromkeys([*_COMPARED, "layer_specs"])]
+        config = _config(kind, spec.encoder) | family.written_whole(spec)
+        try:
+            back = family.with_words(Config(kind, config))
+        except ValidationError:  # pruned heads no longer fill the width
+            return [("head_width", spec.encoder.head_width)] * len(names)
+        sides = [(spec.encoder, back.encoder), (spec.writer, back.writer)][: 1 + bool(spec.decoder)]
+        found = [(n, getattr(a, n), getattr(b, n)) for a, b in sides for n in names]
+        found += [("words", spec.words, back.words)] * bool(spec.words)
+        return [(name, ours) for name, ours, theirs in found if ours != theirs]
 
-    nearest = min(FAMILIES, key=lambda kind: len(lost(kind)))
+    kinds = [
+        kind for kind, family in FAMILIES.items() if bool(family.decoder) == bool(spec.decoder)
+    ]
+    nearest = min(kinds, key=lambda kind: len(lost(kind)))
     if fields := lost(nearest):
-        raise cannot_express(fields[0], getattr(encoder, fields[0]))
+        advice = "From scratch, --arch gpt2 and --arch original have one. " * spec.generates
+        raise cannot_express(*fields[0], advice)
     return nearest
 
 
@@ -78,40 +96,75 @@ def _calibrated(weights: Weights, card: Card) -> Weights:
     return weights | {"head.out.weight": gain * out, "head.out.bias": bias}
 
 
-def write_checkpoint(model: Encoder, card: Card, tokenizer: Tokenizer, out: Path) -> None:
-    spec, tagger = model.spec, model.spec.pooling is None
+def _for_labels(spec: ModelSpec, card: Card, weights: Weights) -> tuple[dict[str, Any], Weights]:
     if spec.pairs == "apart":
         raise cannot_express("pairs", spec.pairs, "Train with --pairs joint. ")
-    kind = _family_for(spec.encoder)
-    ours = _calibrated({name: weight.detach() for name, weight in model.named_parameters()}, card)
-    config, ours = _recast(kind, spec, ours)
-    family, tensors = FAMILIES[kind], {}
-    for name, weight in ours.items():
-        theirs = family.their_names(name, tagger)
-        for their_name, part in zip(theirs, weight.chunk(len(theirs)), strict=True):
-            outside = name.startswith("head.") and not their_name.startswith("pooler.")
-            tensors[("" if outside else family.prefix) + their_name] = part.clone()
-    write_tensors(tensors, out / WEIGHTS, {"format": "pt"})
-
-    pad = next((token for token in ("[PAD]", "<pad>") if tokenizer.knows(token)), None)
-    labels = codec_for(card).outputs
-    config = {"pad_token_id": tokenizer.id_of(pad or ""), **config} | {
-        "architectures": [f"{family.classes}For{'Token' if tagger else 'Sequence'}Classification"],
-        "dtype": "float32",
+    if spec.encoder.causal:
+        raise cannot_express("causal", True)
+    if spec.encoder.shared_layers and spec.centre and spec.pooling:
+        spec, weights = recasting.unshared(spec, weights)
+    kind, labels = _family_for(spec), codec_for(card).outputs
+    config, weights = _recast(kind, spec, _calibrated(weights, card))
+    job = "Token" if spec.pooling is None else "Sequence"
+    config |= {
+        "architectures": [f"{FAMILIES[kind].classes}For{job}Classification"],
         "problem_type": _PROBLEMS.get(card.task),
         "id2label": dict(enumerate(labels)),
         "label2id": {label: n for n, label in enumerate(labels)},
     }
     if thresholds := card.calibration.thresholds:
         config["task_specific_params"] = {"thresholds": dict(zip(labels, thresholds, strict=True))}
-    typed = ["token_type_ids"] * (spec.encoder.token_types > 1)
-    tokenizing = {
-        "tokenizer_class": "PreTrainedTokenizerFast",
-        "model_input_names": ["input_ids", *typed, "attention_mask"],
-        "model_max_length": tokenizer.framing.max_length,
-        "pad_token": pad,
-        "split_special_tokens": True,
+    return config, weights
+
+
+def _for_text(spec: ModelSpec, card: Card) -> dict[str, Any]:
+    """The config of a model with a head for words, or none."""
+    family = FAMILIES[kind := _family_for(spec)]
+    config = _config(kind, spec.encoder) | family.written_whole(spec)
+    if card.generation:
+        config |= generating.model_config(card.generation, bool(spec.decoder))
+    ending = family.words_class if spec.words else "Model"
+    return config | {"architectures": [family.classes + ending]}
+
+
+def _renamed(weights: Weights, family: Family, spec: ModelSpec) -> Weights:
+    tensors = {}
+    for name, weight in weights.items():
+        theirs = family.their_names(name, spec.pooling is None, spec.encoder.gated)
+        weight = weight.T if re.search(family.transposed, name) else weight
+        for their_name, part in zip(theirs, weight.chunk(len(theirs)), strict=True):
+            outside = name.startswith(("head.", "words.")) and not their_name.startswith("pooler.")
+            part = part[None] if their_name == LOGIT_BIAS else part
+            tensors[("" if outside else family.prefix) + their_name] = part.clone()
+    return tensors
+
+
+def write_checkpoint(model: Encoder, card: Card, tokenizer: Tokenizer, out: Path) -> None:
+    spec, weights = model.spec, {name: t.detach() for name, t in tensors_of(model).items()}
+    config, weights = (
+        _for_labels(spec, card, weights) if spec.head else (_for_text(spec, card), weights)
+    )
+    family = FAMILIES[config["model_type"]]
+    write_tensors(_renamed(weights, family, spec), out / WEIGHTS, {"format": "pt"})
+    named = {
+        role: next(filter(tokenizer.knows, names), None) for role, names in _SPECIAL_TOKENS.items()
     }
+    typed = ["token_type_ids"] * (spec.encoder.token_types > 1)
+    pad = {"pad_token_id": tokenizer.id_of(named["pad_token"] or "")}
+    files = {
+        "config.json": {**pad, **config, "dtype": "float32"},
+        "tokenizer_config.json": {
+            "tokenizer_class": "PreTrainedTokenizerFast",
+            "model_input_names": ["input_ids", *typed, "attention_mask"],
+            "model_max_length": tokenizer.framing.max_length,
+            "split_special_tokens": True,
+            **named,
+        },
+    }
+    if card.generation:
+        rules = generating.generation_config(card.generation, bool(spec.decoder))
+        files[generating.GENERATION_CONFIG] = pad | rules
+    tokenizer.save(out)
     (out / TOKENIZER).write_text(tokenizer.as_json(), encoding="utf-8")
-    for file, values in (("config.json", config), ("tokenizer_config.json", tokenizing)):
+    for file, values in files.items():
         (out / file).write_text(json.dumps(values, indent=1) + "\n", encoding="utf-8")

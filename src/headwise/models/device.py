@@ -7,8 +7,10 @@ from contextlib import ExitStack, contextmanager
 import torch
 from threadpoolctl import threadpool_limits
 
+from headwise import console
 from headwise.errors import InputError
 from headwise.runtime.machine import keep_freed_memory, usable_cores
+from headwise.spec.model import EncoderSpec
 from headwise.spec.settings import MixedPrecision
 
 
@@ -43,7 +45,17 @@ def borrowed_torch(name: str, threads: int | None) -> Iterator[torch.device]:
         yield device
 
 
-def training_dtype(device: torch.device, choice: MixedPrecision = "auto") -> torch.dtype:
+def training_dtype(
+    device: torch.device, choice: MixedPrecision = "auto", spec: EncoderSpec | None = None
+) -> torch.dtype:
+    dtype = _fastest_dtype(device, choice)
+    if dtype == torch.float16 and spec and spec.overflows_fp16:
+        console.warn("This model's activations overflow fp16, so it runs in fp32.")
+        return torch.float32
+    return dtype
+
+
+def _fastest_dtype(device: torch.device, choice: MixedPrecision) -> torch.dtype:
     """16 bits where the hardware has instructions for them; emulated, they are slower than 32."""
     if choice != "auto":
         return {"bf16": torch.bfloat16, "fp16": torch.float16, "off": torch.float32}[choice]

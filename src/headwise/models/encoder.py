@@ -1,74 +1,15 @@
 """The text encoder, assembled from blocks as its spec says."""
 
-from dataclasses import dataclass
 from typing import cast
 
 import torch
 from torch import Tensor
 
 from headwise import nn
+from headwise.models import building
+from headwise.models.building import NO_DROPOUT, Dropouts
 from headwise.nn.layout import as_layout
-from headwise.spec.model import Buckets, EncoderSpec, Learned, Local, ModelSpec, Rotary, Sinusoidal
-
-
-@dataclass(frozen=True)
-class Dropouts:
-    hidden: float = 0.0
-    attention: float = 0.0
-    feed_forward: float = 0.0
-
-
-NO_DROPOUT = Dropouts()
-
-
-def _norm(spec: EncoderSpec) -> torch.nn.Module:
-    return torch.nn.LayerNorm(spec.width, spec.norm_eps, bias=spec.bias)
-
-
-def _absolute_positions(spec: EncoderSpec) -> torch.nn.Module | None:
-    match spec.positions:
-        case Learned(offset=offset):
-            return nn.LearnedPositions(spec.max_length, spec.width, offset)
-        case Sinusoidal():
-            return nn.SinusoidalPositions(spec.width)
-        case None:
-            return None
-
-
-def _relative_positions(kind: Rotary | Buckets | None, heads: int) -> nn.RelativePositions | None:
-    match kind:
-        case Rotary(base=base):
-            return nn.RotaryPositions(base)
-        case Buckets(buckets=buckets, max_distance=max_distance):
-            return nn.BucketedBias(heads, buckets, max_distance)
-        case None:
-            return None
-
-
-def _blocks(spec: EncoderSpec, dropouts: Dropouts) -> list[nn.Block]:
-    kinds = dict.fromkeys(layer.positions for layer in spec.pattern)
-    shared = {kind: _relative_positions(kind, spec.heads) for kind in kinds}
-    blocks = []
-    for index, layer in enumerate(spec.layer_specs):
-        mixer = (
-            nn.LocalAttention(layer.mixer.radius, dropouts.attention)
-            if isinstance(layer.mixer, Local)
-            else nn.FullAttention(dropouts.attention)
-        )
-        attention = nn.MultiHeadAttention(
-            spec.width, spec.heads, mixer, shared[layer.positions], spec.bias, spec.head_width
-        )
-        feed_forward = nn.FeedForward(
-            spec.width,
-            spec.feed_forward,
-            spec.activation,
-            gated=spec.gated,
-            bias=spec.bias,
-            dropout=dropouts.feed_forward,
-        )
-        norms = (_norm(spec) if index or spec.first_norm else torch.nn.Identity(), _norm(spec))
-        blocks.append(nn.Block(attention, feed_forward, norms, spec.pre_norm, dropouts.hidden))
-    return blocks
+from headwise.spec.model import ModelSpec
 
 
 class Encoder(torch.nn.Module):
@@ -78,18 +19,12 @@ class Encoder(torch.nn.Module):
         super().__init__()
         self.spec = spec
         body, head = spec.encoder, spec.head
-        self.embeddings = nn.Embeddings(
-            nn.Embedding(body.vocab_size, body.width),
-            _absolute_positions(body),
-            nn.Embedding(body.token_types, body.width) if body.token_types else None,
-            _norm(body),
-            dropouts.hidden,
-        )
-        self.stack = nn.Stack(_blocks(body, dropouts), _norm(body) if body.pre_norm else None)
+        self.embeddings = building.embeddings(body, dropouts)
+        self.stack = building.stack(body, dropouts)
         self.pooling = nn.Pooling(spec.pooling or "mean", spec.normalize, spec.centre)
         self.head: torch.nn.Module = torch.nn.Identity()
         if head is not None:
-            norm = _norm(body) if head.norm else None
+            norm = building.norm(body) if head.norm else None
             self.head = nn.Head(
                 spec.feature_width, head.outputs, head.activation, norm, head.hidden_bias
             )

@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 
 from headwise import nn
+from headwise.data.examples import Rows
 from headwise.data.tokens import Windows
 from headwise.metrics.calibration import Floats
 from headwise.models.device import autocast
@@ -17,20 +18,29 @@ def best_token_budget(device: torch.device) -> int:
     return 2048 if device.type == "cpu" else 16_384
 
 
+def pack(
+    ids: np.ndarray, lengths: Rows, device: torch.device, room: Rows | None = None
+) -> tuple[Tensor, nn.Packed]:
+    """Sequences as a model takes them, with spare rows on a CPU."""
+    count = len(ids)
+    multiple = 1 if device.type != "cpu" or count <= 64 else 16 if count <= 1024 else 64
+    layout = nn.Packed(lengths.tolist(), device, multiple, None if room is None else room.tolist())
+    return with_spare_rows(ids, layout, ids[0]), layout
+
+
+def with_spare_rows(values: np.ndarray, layout: nn.Packed, filler: int) -> Tensor:
+    filled = np.full(layout.tokens, filler, np.int64)
+    filled[: len(values)] = values
+    return torch.from_numpy(filled).to(layout.positions.device)
+
+
 def run_windows(model: Encoder, batch: Windows, outputs: Outputs = "logits") -> Tensor:
     """A row for each window or, from a tagger, for each token."""
     spec, device, count = model.spec, model.device, len(batch.ids)
     lengths, types = sequences(batch, spec)
-    multiple = 1 if device.type != "cpu" or count <= 64 else 16 if count <= 1024 else 64
-    layout = nn.Packed(lengths.tolist(), device, multiple)
-
-    def tensor(values: np.ndarray) -> Tensor:
-        filled = np.full(layout.tokens, values[0], np.int64)
-        filled[:count] = values
-        return torch.from_numpy(filled).to(device)
-
-    kinds = None if types is None else tensor(types)
-    rows = features = model.features(tensor(batch.ids), layout, kinds)
+    ids, layout = pack(batch.ids, lengths, device)
+    kinds = None if types is None else with_spare_rows(types, layout, 0)
+    rows = features = model.features(ids, layout, kinds)
     if outputs != "features":
         rows = model.head(features)
     if outputs == "both":

@@ -9,19 +9,29 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from headwise.errors import InputError, listing
-from headwise.models.encoder import NO_DROPOUT, Dropouts, Encoder
-from headwise.spec.model import ModelSpec
+from headwise.models.building import NO_DROPOUT, Dropouts
+from headwise.models.encoder import Encoder
+from headwise.models.language import build
+from headwise.spec.model import EncoderSpec, ModelSpec
+from headwise.spec.parts import Learned
 
 
 def skeleton(spec: ModelSpec, dropouts: Dropouts = NO_DROPOUT) -> Encoder:
     """A model with shapes but no weights, which costs neither memory nor random numbers."""
     with torch.device("meta"):
-        return Encoder(spec, dropouts)
+        return build(spec, dropouts)
+
+
+def tensors_of(model: torch.nn.Module) -> dict[str, Tensor]:
+    """What is stored: each parameter once, and any buffers that a user's module keeps."""
+    tensors = {id(t): (name, t) for name, t in reversed(model.state_dict(keep_vars=True).items())}
+    return dict(reversed(tensors.values()))
 
 
 def fill(model: Encoder, weights: Mapping[str, Tensor], source: object) -> Encoder:
     """Give a skeleton exactly the weights that it needs, without copying them."""
-    shapes = {name: parameter.shape for name, parameter in model.named_parameters()}
+    needed, filled = tensors_of(model), {}
+    shapes = {name: tensor.shape for name, tensor in needed.items()}
     if missing := shapes.keys() - weights.keys():
         raise InputError(f"{source} lacks the tensors {listing(sorted(missing))}.")
     if unknown := weights.keys() - shapes.keys():
@@ -32,9 +42,26 @@ def fill(model: Encoder, weights: Mapping[str, Tensor], source: object) -> Encod
                 f"{source}: the tensor {name!r} is {list(weights[name].shape)}, "
                 f"but the configuration calls for {list(shape)}."
             )
+        trained = isinstance(needed[name], torch.nn.Parameter)
+        tensor = weights[name].to(needed[name].dtype)
+        filled[id(needed[name])] = torch.nn.Parameter(tensor) if trained else tensor
+    for name, empty in model.state_dict(keep_vars=True).items():  # so that ties hold
         owner, _, attribute = name.rpartition(".")
-        setattr(model.get_submodule(owner), attribute, torch.nn.Parameter(weights[name].float()))
+        setattr(model.get_submodule(owner), attribute, filled[id(empty)])
     return model.eval()
+
+
+def lengthened(weights: dict[str, Tensor], spec: EncoderSpec) -> dict[str, Tensor]:
+    """Learned positions are repeated up to the spec's length, as Longformer's were. Near tokens
+    then relate as before, except across each seam."""
+    if not isinstance(spec.positions, Learned):
+        return weights
+    name, offset = "embeddings.positions.weight", spec.positions.offset
+    table, learned = weights[name], len(weights[name]) - offset
+    if learned == spec.max_length:
+        return weights
+    repeated = table[offset + torch.arange(spec.max_length) % learned]
+    return weights | {name: torch.cat([table[:offset], repeated])}
 
 
 def read_tensors(path: Path) -> dict[str, Tensor]:

@@ -13,7 +13,11 @@ class Embedding(nn.Embedding):
 
 
 class Embeddings(nn.Module):
-    """The sum of token, position and type vectors, normalised."""
+    """The sum of token, position and type vectors, normalised.
+
+    `scale` multiplies the tokens' vectors. `projection` widens the result, so that the tables can
+    be narrow (ALBERT).
+    """
 
     def __init__(
         self,
@@ -22,19 +26,22 @@ class Embeddings(nn.Module):
         types: nn.Embedding | None = None,
         norm: nn.Module | None = None,
         dropout: float = 0.0,
+        scale: float = 1.0,
+        projection: nn.Module | None = None,
     ) -> None:
         super().__init__()
         self.tokens, self.positions, self.types = tokens, positions, types
         self.norm = norm or nn.Identity()
-        self.dropout = Dropout(dropout)
+        self.dropout, self.scale = Dropout(dropout), scale
+        self.projection = projection or nn.Identity()
 
     def forward(
         self, ids: Tensor, layout: Layout | Tensor | None = None, types: Tensor | None = None
     ) -> Tensor:
-        x = self.tokens(ids)
+        x = self.tokens(ids) if self.scale == 1 else self.tokens(ids) * self.scale
         if self.types is not None:
             x = x + (self.types.weight[0] if types is None else self.types(types))
         if self.positions is not None:
             x = x + self.positions(as_layout(ids, layout).positions).to(x.dtype)
-        output: Tensor = self.dropout(self.norm(x))
+        output: Tensor = self.projection(self.dropout(self.norm(x))).to(x.dtype)
         return output

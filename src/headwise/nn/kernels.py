@@ -52,6 +52,14 @@ class Dropout(nn.Dropout):
         return drop(input, self.p if self.training else 0.0)
 
 
+def offsets(q: Tensor, k: Tensor, first: int | None = None) -> Tensor:
+    """`[Q, K]`: each key's place less each query's. The queries stand at the keys from `first`
+    on, or else at the last ones."""
+    queries, keys = q.shape[-2], k.shape[-2]
+    places = torch.arange(queries, device=q.device) + (keys - queries if first is None else first)
+    return torch.arange(keys, device=q.device) - places[:, None]
+
+
 def _score_bias(
     q: Tensor, mask: Tensor | None, bias: Tensor | None
 ) -> tuple[Tensor | None, Tensor | None]:
@@ -88,17 +96,27 @@ def scaled_dot_product_attention(
     mask: Tensor | None = None,
     bias: Tensor | None = None,
     dropout: float = 0.0,
+    causal: bool = False,
 ) -> Tensor:
     """`attention_weights(q, k, mask, bias) @ v`, without forming the weights where it can.
 
     `q` is `[B, H, Q, D]`, `k` and `v` are `[B, H, K, D]`, and `mask` and `bias` broadcast to
-    `[B, H, Q, K]`. A query that may attend to no key gives zeros.
+    `[B, H, Q, K]`. A query that may attend to no key gives zeros. If `causal`, the queries stand
+    at the last Q keys, and see no later one.
     """
-    bias, has_keys = _score_bias(q, mask, bias)
     # On a CPU the fused kernel has no dropout, and in 16 bits it is several times slower than this.
     # Exported, it would turn into this and several more passes over the scores.
     slow = q.is_cpu and (dropout or q.dtype in (torch.bfloat16, torch.float16))
-    if slow or torch.onnx.is_in_onnx_export():
+    by_hand, has_keys = slow or torch.onnx.is_in_onnx_export(), None
+    if causal and not (by_hand or torch.compiler.is_exporting()) and mask is None and bias is None:
+        causal = q.shape[-2] > 1
+        if not causal or q.shape[-2] == k.shape[-2]:
+            return functional.scaled_dot_product_attention(q, k, v, None, dropout, causal)
+    if causal and mask is None:  # every query has a key
+        bias = _score_bias(q, offsets(q, k) <= 0, bias)[0]
+    else:
+        bias, has_keys = _score_bias(q, mask & (offsets(q, k) <= 0) if causal else mask, bias)  # type: ignore[operator]
+    if by_hand:
         out = drop(_softmax_of_scores(q, k, bias), dropout) @ v
     else:
         with sdpa_kernel(_FOR_ANY_SHAPE) if q.is_cuda else nullcontext():

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -17,18 +17,22 @@ from headwise.data.examples import Examples
 from headwise.data.reading import paths_in
 from headwise.data.twins import families
 from headwise.errors import InputError
-from headwise.loading import load_predictor
+from headwise.loading import load_model
+from headwise.metrics.translation import copying_score, translation_score
 from headwise.models.device import choose_device
 from headwise.recipe.bases import choose_bases
 from headwise.recipe.embedding import embedder
 from headwise.recipe.reading import Files, read_files
+from headwise.recipe.translation_job import read_sides
+from headwise.recipe.translation_report import review_translator
 from headwise.report.html import is_report, render
 from headwise.runtime.codecs import codec_for
-from headwise.runtime.evaluation import apart_from, baseline_scores
+from headwise.runtime.evaluation import apart_from, baseline_scores, unseen_rows
 from headwise.runtime.files import locked, refuse_overlap, write_text
 from headwise.runtime.folder import Card
+from headwise.runtime.generator import Generator
 from headwise.runtime.predictor import Predictor
-from headwise.spec.settings import Settings
+from headwise.spec.settings import Settings, TrainedTask
 
 REPORT, FINDINGS, SHEET = "report.html", "findings.json", "corrections.csv"
 
@@ -69,6 +73,37 @@ def _judge(model: Predictor, files: Files) -> Iterator[Judged | Finding]:
     yield Judged(model, scored, score, "test" if files.test else "data")
 
 
+def _write(out: Path, result: dict[str, Any], page: str) -> None:
+    out.mkdir(exist_ok=True)
+    write_text(out / REPORT, page)
+    write_text(out / FINDINGS, json.dumps(result, ensure_ascii=False, indent=1) + "\n")
+
+
+def _audit_pairs(
+    data: Any, test: Any, model: Generator | None, out: Path | None, settings: Settings
+) -> dict[str, Any]:
+    if model and not model.translates:
+        raise InputError("The audit is for labels and for pairs, and this model has neither.")
+    found, (others,) = read_sides((data, test), settings)
+    result = {
+        "rows": found.rows.rows_read,
+        "text": [found.text],
+        "label": found.label,
+        "task": "translate",
+    }
+    scored = None
+    if model:
+        rows, provenance = unseen_rows(others or found.rows, model.splits, False)
+        scored = model, rows, model.answers(rows.texts)
+        result |= translation_score(rows.labels, scored[2]) | provenance
+        result["baselines"] = copying_score(rows.labels, rows.texts)
+    page = review_translator(result, found.rows, others, scored, Path(found.tables[0].source).name)
+    if out is not None:
+        _write(out, result, page)
+        console.say(f"Wrote {REPORT} and {FINDINGS} to {out}.")
+    return result
+
+
 def audit_files(
     data: Any, test: Any, name: str | None, out: Path | None, settings: Settings, overwrite: bool
 ) -> dict[str, Any]:
@@ -80,9 +115,11 @@ def audit_files(
                 out, [path for source in (data, test, name) for path in paths_in(source)], overwrite
             )
         device = choose_device(settings.device, settings.threads)
-        model = None if name is None else load_predictor(name, settings.device, settings.threads)
+        model = None if name is None else load_model(name, settings.device, settings.threads)
+        if isinstance(model, Generator) or (settings.task == "translate" and model is None):
+            return _audit_pairs(data, test, model, out, settings)
         if model is not None:
-            settings = replace(settings, task=model.card.task)
+            settings = replace(settings, task=cast(TrainedTask, model.card.task))
         files = read_files((data, None, test), settings, model.card if model else None)
         if model is not None:
             model.check_readable(files.data, files.columns)
@@ -116,11 +153,9 @@ def audit_files(
             **review.result(),
         }
         if out is not None:
-            out.mkdir(exist_ok=True)
-            write_text(
-                out / REPORT, render(result, review.exhibits(), Path(files.tables[0].source).name)
+            _write(
+                out, result, render(result, review.exhibits(), Path(files.tables[0].source).name)
             )
-            write_text(out / FINDINGS, json.dumps(result, ensure_ascii=False, indent=1) + "\n")
             write_sheet(out / SHEET, files.tables[0], result["findings"])
             console.say(f"Wrote {REPORT}, {FINDINGS} and {SHEET} to {out}.")
     return result

@@ -1,20 +1,27 @@
 """What training starts from: a checkpoint suited to the text, a headwise model, or nothing."""
 
+import hashlib
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
 from headwise import console, nn
 from headwise.data.language import other_script_share, unknown_language_share
 from headwise.data.texts import Pair
-from headwise.data.tokenizing import Tokenizer, learn_tokenizer
-from headwise.errors import InputError
+from headwise.data.tokenizing import Tokenizer
+from headwise.data.vocabulary import learn_tokenizer
+from headwise.errors import InputError, listing
 from headwise.hub import Checkpoint, open_checkpoint
-from headwise.models.encoder import Dropouts, Encoder
-from headwise.models.weights import fill, skeleton
+from headwise.models.building import Dropouts
+from headwise.models.encoder import Encoder
+from headwise.models.language import build
+from headwise.models.weights import fill, lengthened, skeleton
 from headwise.runtime.saved import framing_for
 from headwise.sources import TAGGER_WINDOW, SavedModel
-from headwise.spec.model import HeadSpec, ModelSpec, preset
+from headwise.spec import architecture
+from headwise.spec.model import HeadSpec, ModelSpec
 from headwise.spec.settings import Settings, TaskName
 from headwise.training import defaults
 from headwise.training.adapters import check_adaptable
@@ -59,21 +66,46 @@ class Base:
         folder = self.source.folder.resolve() if self.source else None
         return folder.name if folder and self.address == str(folder) else self.address
 
-    def with_head(self, outputs: int, settings: Settings) -> Encoder:
-        spec = self.spec.model_copy(update={"head": HeadSpec(outputs=outputs)})
-        dropouts = Dropouts(
-            settings.dropout, settings.attention_dropout, settings.feed_forward_dropout
-        )
+    @property
+    def is_novice(self) -> bool:
+        """Whether it is new, or was pretrained from scratch by headwise."""
+        has_a_job = isinstance(self.source, SavedModel) and self.source.manifest.columns is not None
+        return self.lineage["from_scratch"] and not has_a_job
+
+    @property
+    def lineage(self) -> dict[str, Any]:
+        """Fields of `Origin`."""
+        earlier = self.source.manifest.origin if isinstance(self.source, SavedModel) else None
+        own = self.source is None or bool(earlier and earlier.from_scratch)
+        return {"base": self.name, "revision": self.revision, "from_scratch": own}
+
+    def identity(self, settings: Settings) -> list[str | None]:
+        """What a resumed run must find again."""
+        edited = settings.arch is not None and architecture.is_file(settings.arch)
+        shape = hashlib.sha256(self.spec.model_dump_json(exclude_defaults=True).encode())
+        return [self.name, self.revision, *[shape.hexdigest()[:12]] * edited]
+
+    def weights(self) -> dict[str, torch.Tensor]:
+        assert self.source
+        body = self.source.spec.encoder
+        stored = self.source.weights(self.spec.model_copy(update={"encoder": body}))
+        return lengthened(stored, self.spec.encoder)
+
+    def model(self, settings: Settings, head: HeadSpec | None = None) -> Encoder:
+        spec, dropouts = self.spec.model_copy(update={"head": head}), Dropouts.of(settings)
         torch.manual_seed(settings.seed)
         if self.source is None:
-            model = Encoder(spec, dropouts)
+            model = build(spec, dropouts)
             nn.initialise(model, settings.init)
             return model.eval()
-        head = {
-            "head.out.weight": torch.zeros(outputs, spec.feature_width),
-            "head.out.bias": torch.zeros(outputs),
-        }
-        return fill(skeleton(spec, dropouts), self.source.weights(self.spec) | head, self.name)
+        weights = self.weights()
+        if head is not None:
+            weights["head.out.weight"] = torch.zeros(head.outputs, spec.feature_width)
+            weights["head.out.bias"] = torch.zeros(head.outputs)
+        return fill(skeleton(spec, dropouts), weights, self.name)
+
+    def with_head(self, outputs: int, settings: Settings) -> Encoder:
+        return self.model(settings, HeadSpec(outputs=outputs))
 
 
 def _is_english(texts: list[str]) -> bool:
@@ -100,6 +132,15 @@ def _warn_if_unreadable(base: str | None, texts: list[str]) -> None:
         console.warn(f"{base} reads English only, and this text has other scripts.")
 
 
+def warn_of_unknown(tokenizer: Tokenizer, texts: Iterable[str], where: str) -> None:
+    if lacking := tokenizer.unknown_characters(texts):
+        console.warn(
+            f"The base's vocabulary lacks characters that occur {lacking.total():,} times in "
+            f"{where}: {listing((c for c, _ in lacking.most_common()), 12)}. It can neither read "
+            "nor write them. Choose another --base, or leave it out to learn a vocabulary."
+        )
+
+
 def choose_bases(
     texts: list[str], task: TaskName, settings: Settings, saved: SavedModel | None = None
 ) -> list[Base]:
@@ -107,31 +148,46 @@ def choose_bases(
     if settings.pairs and not isinstance(texts[0], Pair):
         raise InputError("--pairs needs two texts in each row; name their columns with --text.")
 
+    trained = saved.spec if saved and saved.spec.head else None
+
     def spec_from(start: ModelSpec, normalize: bool) -> ModelSpec:
-        check_adaptable(start.encoder.layers, settings)
+        check_adaptable(start.encoder, settings)
         pairs = defaults.pair_mode(settings, task) if isinstance(texts[0], Pair) else "joint"
         pooling = None if task == "tag" else settings.pooling or start.pooling or "mean"
-        centre = saved.spec.centre if saved else normalize and pairs == "joint"
+        centre = trained.centre if trained else normalize and pairs == "joint"
+        if pooling == "first" and start.encoder.causal:
+            raise InputError(
+                "--pooling first cannot serve a causal model: that token sees no other."
+            )
         return ModelSpec(
             encoder=start.encoder, pooling=pooling, normalize=normalize, centre=centre, pairs=pairs
         )
 
-    window = settings.max_length or (TAGGER_WINDOW if task == "tag" else defaults.WINDOW)
-    if settings.arch is not None:
-        sized = spec_from(preset(settings.arch, settings.vocab_size, window), normalize=False)
+    usual = TAGGER_WINDOW if task == "tag" else defaults.WINDOW
+    window = architecture.window_of(settings.arch, settings.max_length, usual)
+    if settings.arch and settings.from_scratch:
+        sized = spec_from(architecture.from_scratch(settings.arch, "encoder", 1, window), False)
         framing = framing_for(sized, window, settings.truncate)
-        tokenizer = learn_tokenizer(texts, settings.vocab_size, framing)
-        console.say(
-            f"Training from scratch, with {tokenizer.vocab_size:,} tokens learned from the text."
-        )
-        spec = spec_from(preset(settings.arch, tokenizer.vocab_size, window), normalize=False)
-        return [Base(spec, tokenizer, None)]
+        tokenizer = learn_tokenizer(texts, settings, "encoder", framing)
+        return [from_nothing(sized, tokenizer)]
     if saved and saved.manifest.origin:
         _warn_if_unreadable(saved.manifest.origin.base, texts)
     bases = []
     for source in [saved] if saved else map(open_checkpoint, base_names(texts, settings)):
-        spec = spec_from(source.spec, normalize=saved is None or saved.spec.normalize)
+        start = source.spec
+        if settings.arch:
+            start = architecture.applied_to(start, settings.arch, window)
+        spec = spec_from(start, normalize=trained is None or trained.normalize)
         bases.append(
             Base(spec, source.tokenizer(framing_for(spec, window, settings.truncate)), source)
         )
     return bases
+
+
+def from_nothing(spec: ModelSpec, tokenizer: Tokenizer) -> Base:
+    """`spec` is given the size of the vocabulary."""
+    size = tokenizer.vocab_size
+    console.say(f"Training from scratch, with {size:,} tokens learned from the text.")
+    sides = {name: side for name in ("encoder", "decoder") if (side := getattr(spec, name))}
+    sized = {name: side.model_copy(update={"vocab_size": size}) for name, side in sides.items()}
+    return Base(spec.model_copy(update=sized), tokenizer, None)

@@ -46,11 +46,13 @@ def divide(files: Files, settings: Settings, earlier: SplitRecord = NO_SPLITS) -
         raise InputError(f"Every row {cause}, so there is nothing to learn from.")
     trained = np.concatenate([train.hashes, earlier.train])
     if validation is not None:
-        validation = _without(validation, trained, "--validation", "trains the model")
+        validation = without_used(validation, trained, "--validation", "trains the model")
         validation = _known_classes(validation, files)
     if test is not None:
         chose = [earlier.validation, *([validation.hashes] if validation else [])]
-        test = _without(test, np.concatenate([trained, *chose]), "--test", "trains or chooses it")
+        test = without_used(
+            test, np.concatenate([trained, *chose]), "--test", "trains or chooses it"
+        )
 
     is_new = ~np.isin(train.kin, train.kin[np.isin(train.hashes, earlier.train)])
     if len(np.unique(train.kin)) < 2 and not (validation and test):
@@ -133,7 +135,7 @@ def _hold_out(new: Examples, old: Examples, size: int, seed: int) -> tuple[Examp
     return new.take(staying), replace(taken + old, numbers=np.append(taken.numbers, old.numbers))
 
 
-def _without(examples: Examples, used: Hashes, flag: str, use: str) -> Examples:
+def without_used(examples: Examples, used: Hashes, flag: str, use: str) -> Examples:
     seen = np.isin(examples.hashes, used)
     if seen.all():
         raise InputError(f"Every text in {flag} also {use}.")

@@ -30,7 +30,12 @@ def export_model(name: str, form: str, out: Path, overwrite: bool) -> dict[str, 
         raise InputError(f"--format is {form!r}; it must be one of {listing(FORMATS)}.")
     with locked(out.resolve()), scratch_beside(out) as staged:
         _check_output(out, name, overwrite)
-        model, card, tokenizer, *_ = open_source(name)
+        model, card, tokenizer, *_ = open_source(name, head_needed=form != "huggingface")
+        if card.generation and form != "huggingface":
+            raise InputError(
+                f"{name} writes text, which takes more than one graph. Use --format huggingface, "
+                "or `headwise shrink` for int8 graphs that run without torch."
+            )
         if form == "huggingface":
             write_checkpoint(model, card, tokenizer, staged)
         else:
@@ -46,5 +51,6 @@ def export_model(name: str, form: str, out: Path, overwrite: bool) -> dict[str, 
     left += [f"the windows for texts past {tokenizer.framing.max_length:,} tokens"]
     left += ["each label's threshold"] * bool(card.calibration.thresholds)
     left += ["the joining of tags into spans"] * (card.task == "tag")
-    console.say(f"Left to the program that runs it: {'; '.join(left)}.")
+    if model.spec.head:
+        console.say(f"Left to the program that runs it: {'; '.join(left)}.")
     return {"format": form, "out": str(out), "files": files}

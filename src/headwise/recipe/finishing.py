@@ -53,7 +53,7 @@ def _final_card(context: Context, chosen: Chosen) -> tuple[Card, float | None]:
     """And the strangeness past which a text is unfamiliar."""
     card, base, inheritance = chosen.codec.card, chosen.trial.base, context.inheritance
     assert card.origin
-    origin = card.origin.model_copy(update={"base": base.name, "revision": base.revision})
+    origin = card.origin.model_copy(update=base.lineage)
     limit = abstaining.distance_limit(chosen.distances, context.settings.unfamiliar_share)
     calibration = card.calibration
     if inheritance:

@@ -16,6 +16,7 @@ from headwise.runtime.codecs.base import Targets
 from headwise.runtime.folder import Calibration, Card
 from headwise.runtime.prototypes import Prototypes
 from headwise.sources import SavedModel
+from headwise.spec.architecture import window_of
 from headwise.spec.settings import Settings
 from headwise.tasks.linear_head import Features
 
@@ -119,7 +120,7 @@ class Inheritance:
 
 def inherited_settings(settings: Settings, saved: SavedModel) -> Settings:
     """A head fits only the features that it was trained on, so texts are read as before."""
-    part, spec = saved.manifest.parts["classifier"], saved.spec
+    part, spec = saved.part, saved.spec
     reads_pairs = bool(saved.manifest.columns and len(saved.manifest.columns.text) > 1)
     for name, own in (("pooling", spec.pooling), ("pairs", spec.pairs)):
         if getattr(settings, name) not in (None, own):
@@ -127,7 +128,7 @@ def inherited_settings(settings: Settings, saved: SavedModel) -> Settings:
     return replace(
         settings,
         pairs=spec.pairs if reads_pairs else settings.pairs,
-        max_length=settings.max_length or part.max_length,
+        max_length=window_of(settings.arch, settings.max_length, part.max_length),
         truncate=settings.truncate or part.truncate,
     )
 

@@ -1,7 +1,6 @@
 """One run of `train`, from the user's data to a saved and scored model."""
 
 import json
-from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,9 +9,8 @@ import numpy as np
 import torch
 
 from headwise import console
-from headwise.data.reading import paths_in
 from headwise.errors import InputError, listing
-from headwise.models.device import borrowed_torch, training_dtype
+from headwise.models.device import training_dtype
 from headwise.recipe import output, scoring, selection
 from headwise.recipe.bases import Base, choose_bases
 from headwise.recipe.context import Context, first_card
@@ -22,14 +20,16 @@ from headwise.recipe.finishing import finish
 from headwise.recipe.inheritance import Inheritance, inherited_settings, may_fine_tune
 from headwise.recipe.journal import Journal
 from headwise.recipe.reading import continues, read_files
-from headwise.report.html import is_report, render
+from headwise.recipe.running import Request, Run, opened
+from headwise.recipe.translation_job import train_translator
+from headwise.report.html import render
 from headwise.runtime.codecs import codec_for
-from headwise.runtime.files import locked, write_text
 from headwise.runtime.folder import Origin
+from headwise.runtime.generator import Generator
 from headwise.runtime.predictor import Predictor
-from headwise.runtime.splits import NO_SPLITS, run_folder
+from headwise.runtime.splits import NO_SPLITS
 from headwise.sources import open_saved
-from headwise.spec.config import seconds, validated
+from headwise.spec.config import seconds
 from headwise.spec.settings import REGULARISING, TUNING, Settings, changed_in
 from headwise.training import defaults
 
@@ -37,42 +37,19 @@ _SAVED_WEIGHTS_PER_SECOND = 40e6
 _AUDIT_SHARE, _MOST_AUDIT_SECONDS = 0.08, 60
 
 
-def train_model(
-    sources: tuple[Any, Any, Any],
-    out: Path,
-    given: dict[str, Any],
-    *,
-    resume: bool,
-    overwrite: bool,
-    started: float,
-) -> Predictor:
-    """`sources` are the data, and the validation and test data or None."""
-    settings = validated(given)
-    inputs = [path for source in (*sources, settings.base) for path in paths_in(source)]
-    journal = Journal(run_folder(out), started)
-    with ExitStack() as stack:
-        stack.enter_context(locked(out.resolve()))
-        output.check_output(out, inputs, journal, resume, overwrite)
-        if resume and journal.exists:
-            settings = journal.resumed_settings(given)
-        elif resume:
-            console.say("There is no run to resume, so this one starts from the beginning.")
+def train_model(request: Request) -> Predictor | Generator:
+    with opened(request) as run:
+        settings = run.settings
+        if settings.objective is not None:
+            raise InputError(f"{request.out} is for `headwise pretrain`, which takes --objective.")
+        if settings.task == "translate":
+            return train_translator(request, run)
         if settings.effort == "thorough" and settings.time_limit is None and not settings.plan:
             settings = replace(settings, time_limit=defaults.THOROUGH_TIME_LIMIT)
-
         if settings.effort == "quick" and (unused := changed_in(settings, TUNING, REGULARISING)):
             console.warn(f"--effort quick does not fine-tune, so {listing(unused)} will not apply.")
-
-        device = stack.enter_context(borrowed_torch(settings.device, settings.threads))
-        context, bases = _prepare(sources, settings, journal, device)
-        try:
-            predictor = _run(context, bases, out)
-        except InputError:
-            if not journal.has_checkpoints:  # nothing to resume, so do not demand --overwrite
-                journal.discard()
-            raise
-        journal.discard()
-    return predictor
+        context, bases = _prepare(request.sources, settings, run.journal, run.device)
+        return _run(run._replace(settings=settings), context, bases, request.out)
 
 
 def _prepare(
@@ -98,13 +75,13 @@ def _prepare(
         retained = read_files(
             (settings.retain, None, None), Settings(encoding=settings.encoding), None
         )
-        if settings.arch or settings.no_report or "tag" in (retained.task, files.task):
+        if settings.from_scratch or settings.no_report or "tag" in (retained.task, files.task):
             raise InputError("--retain needs a base, the report, and a task other than tagging.")
     inheritance, fine_tunes = None, settings.effort != "quick"
     if saved and continues(saved.manifest, files.task, files.columns):
         settings, inheritance = inherited_settings(settings, saved), Inheritance.of(saved, dataset)
         fine_tunes = fine_tunes and may_fine_tune(inheritance, settings)
-    elif saved:
+    elif saved and saved.manifest.columns:
         console.say("The base does another job, so only its encoder is used.")
     bases = choose_bases(dataset.train.texts, files.task, settings, saved)
     earlier = saved.manifest.origin if saved else None
@@ -117,25 +94,19 @@ def _prepare(
         ancestors_recorded=record is not None and (not earlier or earlier.ancestors_recorded),
     )
     codec = codec_for(first_card(dataset, inheritance, origin))
-    dtype = training_dtype(device, settings.mixed_precision)
+    dtype = training_dtype(device, settings.mixed_precision, bases[0].spec.encoder)
     context = Context(
         settings, dataset, journal, device, dtype, codec, inheritance, fine_tunes, retained
     )
     if context.objective(for_head=True).taught.sum() < 2 and files.task == "classify":
         raise InputError("This base can only go on learning from rows of at least two classes.")
-    journal.begin(given, files.fingerprint, [[base.name, base.revision] for base in bases])
+    journal.begin(given, files.fingerprint, [base.identity(given) for base in bases])
     return context, bases
 
 
-def _run(context: Context, bases: list[Base], out: Path) -> Predictor:
+def _run(run: Run, context: Context, bases: list[Base], out: Path) -> Predictor:
     settings, dataset, journal = context.settings, context.dataset, context.journal
-    where = (
-        console.plural(torch.get_num_threads(), "CPU thread")
-        if context.device.type == "cpu"
-        else context.device
-    )
-    console.say(f"Running on {where}, in {str(context.dtype).removeprefix('torch.')}.")
-
+    run.announce(context.dtype)
     # First, so that the time they take is known when the steps are planned.
     baselines = journal.remember(
         "baselines",
@@ -156,19 +127,11 @@ def _run(context: Context, bases: list[Base], out: Path) -> Predictor:
     predictor.report = report = report | {"baselines": json.loads(str(baselines["json"]))}
     scoring.warn_if_doubtful(report)
     output.save(out, context, chosen, predictor.card)
+    page = None
     if not settings.no_report:  # after saving, so that no check can cost the model
         began, review = journal.elapsed, debrief(context, chosen, predictor, scored, report)
         report |= review.result() | {"audit_seconds": journal.elapsed - began}
-        write_text(output.report_path(out), render(report, review.exhibits(), out.resolve().name))
-    elif output.report_path(out).exists() and is_report(output.report_path(out)):
-        output.report_path(out).unlink()  # it describes the model that was replaced
-    write_text(
-        run_folder(out) / "report.json", json.dumps(report, ensure_ascii=False, indent=1) + "\n"
-    )
-    if settings.time_limit is not None and journal.elapsed > seconds(settings.time_limit):
-        console.warn(
-            f"The run took {journal.elapsed:.0f} s, past its limit of {settings.time_limit}: "
-            "loading, scoring and saving cannot be cut short."
-        )
-    predictor.report["seconds"] = journal.elapsed
+        page = render(report, review.exhibits(), out.resolve().name)
+    output.save_report(out, report, page)
+    predictor.report["seconds"] = run.elapsed()
     return predictor

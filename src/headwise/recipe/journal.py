@@ -31,6 +31,7 @@ class Journal:
         self.folder = run / "unfinished"
         self._started = started  # on the monotonic clock
         self._stored: dict[str, Any] | None = None
+        self.begun = False
 
     @property
     def exists(self) -> bool:
@@ -55,7 +56,7 @@ class Journal:
             ) from None
         # The first machine's device may not exist on this one.
         earlier = {k: v for k, v in stored["settings"].items() if k != "device"}
-        settings = validated(earlier | given)
+        settings, earlier = validated(earlier | given), as_dict(validated(earlier))
         for key, value in as_dict(settings).items():
             if key not in _MAY_CHANGE and value != earlier.get(key):
                 was = repr(earlier[key]) if key in earlier else "left to headwise"
@@ -84,7 +85,7 @@ class Journal:
             )
         else:
             self.plan = TypeAdapter(Plan).validate_python(self._stored["plan"])
-        self._settings, self._bases = settings, bases
+        self._settings, self._bases, self.begun = settings, bases, True
         self._write()
 
     def deadline(self) -> float | None:

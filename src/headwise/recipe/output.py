@@ -1,5 +1,6 @@
 """Where a run writes: the model folder, and `model.run` beside it."""
 
+import json
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any
 import torch
 
 from headwise.errors import InputError
-from headwise.models.weights import write_tensors
+from headwise.models.weights import tensors_of, write_tensors
 from headwise.recipe.context import Context
 from headwise.recipe.journal import Journal
 from headwise.recipe.selection import Chosen
@@ -19,6 +20,8 @@ from headwise.runtime.files import refuse_overlap, write_text
 from headwise.runtime.splits import SplitRecord, run_folder
 from headwise.spec.config import as_toml
 from headwise.spec.settings import Settings
+
+RECIPE_COMMENT = "Repeats this recipe, on any data: --config"
 
 
 def check_output(
@@ -55,6 +58,16 @@ def report_path(model: Path) -> Path:
     return model.with_name(f"{model.name}.report.html")
 
 
+def save_report(out: Path, report: dict[str, Any], page: str | None = None) -> None:
+    if page is not None:
+        write_text(report_path(out), page)
+    elif report_path(out).exists() and is_report(report_path(out)):
+        report_path(out).unlink()  # it describes the model that was replaced
+    run_folder(out).mkdir(exist_ok=True)
+    text = json.dumps(report, ensure_ascii=False, indent=1)
+    write_text(run_folder(out) / "report.json", text + "\n")
+
+
 def publish(
     staged: Path,
     card: folder.Card,
@@ -74,12 +87,12 @@ def publish(
 
 def save(out: Path, context: Context, chosen: Chosen, card: folder.Card) -> None:
     trial = chosen.trial
-    weights = dict(trial.model.named_parameters())
+    weights = tensors_of(trial.model)
     run, staged = run_folder(out), context.journal.folder / "model"
     shutil.rmtree(staged, ignore_errors=True)
     (staged / "classifier").mkdir(parents=True)
     write_tensors(weights, staged / "classifier" / folder.WEIGHTS)
-    (staged / "classifier" / folder.TOKENIZER).write_bytes(trial.base.tokenizer.source)
+    trial.base.tokenizer.save(staged / "classifier")
     chosen.prototypes.save(staged / "classifier" / folder.PROTOTYPES)
     framing = trial.base.tokenizer.framing
     part = folder.Part(
@@ -90,9 +103,7 @@ def save(out: Path, context: Context, chosen: Chosen, card: folder.Card) -> None
     )
     publish(staged, card, {"classifier": part}, context.dataset.record, out)
     settings = _resolved(context, trial)
-    write_text(
-        run / "settings.toml", as_toml(settings, "Repeats this recipe, on any data: --config")
-    )
+    write_text(run / "settings.toml", as_toml(settings, RECIPE_COMMENT))
     if context.cut_short():
         # A race needs no replay, since its winner starts afresh.
         replay = replace(settings, plan=context.journal.plan, threads=torch.get_num_threads())

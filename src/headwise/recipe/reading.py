@@ -134,7 +134,8 @@ def _check_labels(data: Examples, task: TaskName, names: list[str], column: str)
         raise InputError(
             f"The column {column} has {found:,} different values in {len(data):,} "
             f"rows. Classes must repeat, and there may be {most:,} at most. If another "
-            "column holds the labels, name it with --label."
+            "column holds the labels, name it with --label; if they are texts to write, add "
+            "--task translate."
         )
     if lonely := [name for name, rows in sorted(data.name_counts.items()) if rows == 1]:
         console.warn(f"Labels with a single row are kept, but hard to learn: {listing(lonely)}.")

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 from headwise import console
 from headwise.metrics.baselines import MOST_CHARACTERS
 from headwise.recipe.context import Context
@@ -15,7 +13,6 @@ from headwise.spec.config import seconds
 
 _BASELINE_CHARACTERS_PER_SECOND = 15_000  # of a time limit; it then takes a twentieth or less
 _WIDE_INTERVAL = 0.15
-_CURVE_POINTS = 40
 
 
 def baselines(context: Context) -> dict[str, Any]:
@@ -48,22 +45,11 @@ def model_score(dataset: Dataset, scored: Scored, predictor: Predictor) -> dict[
 
 
 def training_record(dataset: Dataset, trial: Trial) -> dict[str, Any]:
-    state = trial.state
-    stretches = np.array_split(np.arange(len(state.losses)), _CURVE_POINTS)
-    losses = np.array(state.losses)
     return {
         "rows": len(dataset.train),
         "validation_rows": len(dataset.validation or ()),
         "epochs": trial.settings.epochs,
         "learning_rate": trial.settings.learning_rate,
-        "steps": state.step,
-        "best_step": state.best_step if state.history else state.step,
-        "skipped_steps": state.skipped_steps,
-        "rollbacks": state.rollbacks,
-        "rows_per_second": state.rows_seen / state.step_seconds if state.step else None,
         "head_error": trial.head_error,
-        "history": state.history,
-        "losses": [
-            [int(at[-1]) + 1, round(float(losses[at].mean()), 5)] for at in stretches if len(at)
-        ],
+        **trial.state.record(),
     }

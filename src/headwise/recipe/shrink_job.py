@@ -1,6 +1,5 @@
 """One run of `shrink`, from a model and perhaps data to a faster model."""
 
-import json
 import shutil
 import time
 from contextlib import ExitStack
@@ -9,25 +8,28 @@ from pathlib import Path
 from typing import Any
 
 from headwise import console
+from headwise.data.corpus import as_table
 from headwise.data.examples import fingerprint
 from headwise.data.labels import names_in
 from headwise.data.reading import paths_in
-from headwise.errors import GuardError, listing
-from headwise.loading import load_predictor
+from headwise.errors import GuardError, InputError, listing
+from headwise.loading import load_model
 from headwise.metrics.baselines import sample_of
 from headwise.models.device import borrowed_torch
 from headwise.recipe import output, refitting
+from headwise.recipe.generator_shrinking import shrink_generator
 from headwise.recipe.journal import Journal
 from headwise.recipe.students import pretrained_student
 from headwise.report.html import render_search
 from headwise.runtime import folder
-from headwise.runtime.files import locked, scratch_beside, write_text
+from headwise.runtime.files import locked, scratch_beside
+from headwise.runtime.generator import Generator
 from headwise.runtime.predictor import Predictor
 from headwise.runtime.prototypes import Prototypes
 from headwise.runtime.running import outputs_for
 from headwise.runtime.splits import SplitRecord, run_folder
 from headwise.shrinking.candidates import Candidate, Graph
-from headwise.shrinking.rows import Division, as_table, divide
+from headwise.shrinking.rows import Division, divide
 from headwise.shrinking.search import Search
 from headwise.sources import Source, open_source
 from headwise.spec.config import seconds
@@ -58,7 +60,7 @@ class Outcome:
     report: dict[str, Any]
 
 
-def shrink_model(request: Request) -> Predictor:
+def shrink_model(request: Request) -> Predictor | Generator:
     out, settings = request.out, request.settings
     request = replace(request, sources=tuple(map(as_table, request.sources)))
     given = (*request.sources, request.model, request.student)
@@ -72,24 +74,34 @@ def shrink_model(request: Request) -> Predictor:
         scratch = stack.enter_context(scratch_beside(out))
         device = stack.enter_context(borrowed_torch(settings.device, settings.threads))
         original = open_source(request.model)
-        if all(source is None for source in request.sources):
-            outcome = _without_data(original, scratch)
+        if original.card.generation:
+            if request.student or request.sources[2] is not None:
+                raise InputError(
+                    "A model that writes only gets int8: no student, so no more texts."
+                )
+            report = shrink_generator(
+                original, request.sources[:2], request.max_drop, settings, scratch, out
+            )
         else:
-            original.model.to(device)
-            outcome = _search(request, original, scratch)
+            if all(source is None for source in request.sources):
+                outcome = _without_data(original, scratch)
+            else:
+                original.model.to(device)
+                outcome = _search(request, original, scratch)
+            _save(outcome, original, scratch / "model", out)
+            report = outcome.report
         journal.discard()
-        _save(outcome, original, scratch / "model", out)
-        report = outcome.report | {
+        report |= {
             "out": str(out),
             "bytes": sum(path.stat().st_size for path in out.glob("*-*/*")),
             "original_bytes": sum(weight.nbytes for weight in original.model.parameters()),
             "seconds": time.monotonic() - request.started,
         }
-        write_text(run_folder(out) / "report.json", json.dumps(report, indent=1) + "\n")
-        output.report_path(out).unlink(missing_ok=True)  # it described a model that was replaced
-        if report["candidates"]:
-            write_text(output.report_path(out), render_search(report, out.resolve().name))
-    model = load_predictor(str(out), "cpu", settings.threads)
+        page = render_search(report, out.resolve().name) if report["candidates"] else None
+        output.save_report(out, report, page)
+        for recipe in ("settings.toml", "replay.toml"):  # of a model that was replaced
+            (run_folder(out) / recipe).unlink(missing_ok=True)
+    model = load_model(str(out), "cpu", settings.threads)
     model.report = report
     return model
 
@@ -168,7 +180,7 @@ def _search(request: Request, original: Source, scratch: Path) -> Outcome:
 
 def _save(outcome: Outcome, original: Source, staged: Path, out: Path) -> None:
     candidate, framing = outcome.candidate, original.tokenizer.framing
-    (candidate.graph.folder / folder.TOKENIZER).write_bytes(original.tokenizer.source)
+    original.tokenizer.save(candidate.graph.folder)
     if outcome.prototypes and outcome.card.abstention.distance_limit is not None:
         outcome.prototypes.save(candidate.graph.folder / folder.PROTOTYPES)
     staged.mkdir()
@@ -185,5 +197,3 @@ def _save(outcome: Outcome, original: Source, staged: Path, out: Path) -> None:
                 sure_gap=None if parts else candidate.sure_gap,
             )
     output.publish(staged, outcome.card, parts, outcome.record, out)
-    for recipe in ("settings.toml", "replay.toml"):  # of a model that was replaced
-        (run_folder(out) / recipe).unlink(missing_ok=True)

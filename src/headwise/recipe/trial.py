@@ -23,7 +23,7 @@ from headwise.tasks.linear_head import features_of, fit_linear_head, seconds_per
 from headwise.tasks.supervised import Encoded, Supervised
 from headwise.training import defaults
 from headwise.training.adapters import adapted
-from headwise.training.loop import Loop, State
+from headwise.training.loop import Loop, State, row_order
 from headwise.training.memory import fit_to_memory
 from headwise.training.pacing import Pacer
 
@@ -50,7 +50,7 @@ class Trial:
         self._rows = np.arange(len(encoded)) if rows is None else context.with_copies(rows)
         self._train = encoded if rows is None else encoded.take(self._rows)
         self.settings = defaults.resolved(
-            context.settings, base.spec.encoder, encoded.tokens.text_lengths
+            context.settings, base.spec.encoder, encoded.tokens.text_lengths, base.is_novice
         )
         self.model = base.with_head(len(context.codec.outputs), self.settings).to(context.device)
         sides, smoothing = (self._train, validation), self.settings.label_smoothing
@@ -159,8 +159,10 @@ class Trial:
     ) -> None:
         """`closing_tokens` will be scored after it, and before the deadline too."""
         settings, context, tokens = self.settings, self._context, self._train.tokens
-        assert settings.batch_size and settings.epochs and settings.learning_rate
-        steps = math.ceil(math.ceil(len(tokens) / settings.batch_size) * settings.epochs)
+        assert settings.epochs and settings.learning_rate
+        steps = math.ceil(
+            row_order(tokens.text_lengths, settings).steps_per_epoch * settings.epochs
+        )
         steps = min(steps, most_steps or steps)
         read = [tokens.ids] + ([self._validation.tokens.ids] if self._validation else [])
         return_freed_memory()

@@ -23,7 +23,7 @@ def verdict(result: Mapping[str, Any]) -> str:
     return f"Worth a look: {warnings}." if result["warnings"] else "The checks found no fault."
 
 
-def _wrapped(text: str) -> list[str]:
+def wrapped(text: str) -> list[str]:
     width = min(shutil.get_terminal_size().columns, 110)
     return textwrap.wrap(printable(text), width, initial_indent="  ", subsequent_indent="  ")
 
@@ -38,7 +38,7 @@ def finding_lines(result: Mapping[str, Any], with_info: bool) -> Iterator[str]:
         more = ", ..." * (len(finding["rows"]) > _SHOWN)
         where = f" ({finding['file']} rows {rows}{more})" if rows else ""
         yield f"\n{finding['severity']}: {finding['kind'].replace('_', ' ')}{where}"
-        yield from _wrapped(finding["message"] + f" {finding['advice']}" * serious)
+        yield from wrapped(finding["message"] + f" {finding['advice']}" * serious)
 
 
 def promise_line(promise: Mapping[str, Any]) -> str:

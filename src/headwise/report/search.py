@@ -56,13 +56,34 @@ def verdict(report: Mapping[str, Any]) -> str:
     )
 
 
+def _guard_lines(guard: Mapping[str, Any], max_drop: float) -> Iterator[str]:
+    """Of a model that writes."""
+    before, after = guard["scores"]
+    change = f"{metric_title(guard['metric'])} goes from {before:.2f} to {after:.2f} in int8"
+    if guard["metric"] == "perplexity":
+        yield f"The {change}: {guard['drop']:+.1f}%, where --max-drop allows {max_drop:g}%."
+        return
+    low, high = guard["interval"]
+    yield (
+        f"On {guard['guard_rows']:,} pairs, {change}: a drop of {guard['drop']:.2f} (95% interval "
+        f"{low:.2f} to {high:.2f}), where --max-drop allows {max_drop:g}."
+    )
+    yield f"{guard['agreement']:.0%} of the outputs are the same."
+    yield f"It ran {guard['speed_up']:.1f} times as fast."
+
+
 def search_lines(report: Mapping[str, Any]) -> Iterator[str]:
+    if guard := report.get("guard"):
+        yield from _guard_lines(guard, report["max_drop"])
+    if not report["candidates"] and not report["chosen"]:
+        return
     if not report["candidates"]:
         yield printable(
             f"Saved the int8 model to {report['out']}: {report['bytes'] / 1e6:,.1f} MB, from "
             f"{report['original_bytes'] / 1e6:,.1f}."
         )
-        yield "Its score was not checked. --data guards it, and searches for a faster model."
+        if not guard:
+            yield "Its score was not checked; --data guards it."
         return
     yield heading(report)
     yield from aligned(table(report))

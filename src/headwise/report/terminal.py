@@ -1,6 +1,7 @@
 """Scores and predictions as plain text."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from itertools import chain
 from typing import Any
 
 from rich.cells import cell_len
@@ -26,10 +27,18 @@ _TITLES = {
     "pearson": "Pearson",
     "mae": "mean error",
     "rmse": "RMSE",
+    "bleu": "BLEU",
+    "chrf": "chrF",
+}
+_KEPT = {
+    "fine_tuned": "fine-tuned",
+    "frozen_head": "frozen, with a fitted head",
+    "base": "unchanged",
 }
 _BASELINES = {
     "majority": "commonest class",
     "mean": "the mean",
+    "copy": "the source, copied",
     "tfidf": "TF-IDF from {rows}",
     "lookup": "names seen in {rows}",
 }
@@ -40,6 +49,8 @@ def metric_title(metric: str) -> str:
 
 
 def shown_metric(metric: str, value: float) -> str:
+    if metric in ("bleu", "chrf"):
+        return f"{value:.1f}"
     if metric in ("mae", "rmse"):
         return f"{value:,.0f}" if value >= 1000 else f"{value:.3g}"
     return f"{value:.3f}" if metric in ("spearman", "pearson") else f"{value:.1%}"
@@ -61,38 +72,42 @@ def score_heading(report: Mapping[str, Any]) -> str:
 
 
 def score_table(report: Mapping[str, Any]) -> list[list[str]]:
-    ((first, (low, high)),) = report["intervals"].items()
-    metrics = list(report["metrics"])
+    ours, intervals = report["metrics"], report["intervals"]
 
-    def line(name: str, scores: Mapping[str, float], interval: str = "") -> list[str]:
-        head, *rest = (shown_metric(metric, scores[metric]) for metric in metrics)
-        return [
-            name.format(rows=plural(int(scores.get("training_rows", 0)), "row")),
-            head,
-            interval,
-            *rest,
-        ]
+    def line(name: str, cell: Callable[[str], str], interval: Callable[[str], str]) -> list[str]:
+        cells = ([cell(m), interval(m)] if m in intervals else [cell(m)] for m in ours)
+        return [name, *chain.from_iterable(cells)]
 
-    titles = [metric_title(metric) for metric in metrics]
-    if report["task"] == "multilabel":
-        titles[metrics.index("accuracy")] = "all labels right"
-    table = [["", titles[0], "95% interval", *titles[1:]]]
-    table.append(
-        line(
-            "this model",
-            report["metrics"],
-            f"{shown_metric(first, low)} to {shown_metric(first, high)}",
-        )
-    )
-    table += [
-        line(_BASELINES[name], scores) for name, scores in reversed(report["baselines"].items())
-    ]
+    def title(metric: str) -> str:
+        exact = metric == "accuracy" and report["task"] == "multilabel"
+        return "all labels right" if exact else metric_title(metric)
+
+    def scores(of: Mapping[str, float]) -> Callable[[str], str]:
+        return lambda metric: shown_metric(metric, of[metric])
+
+    def ends(metric: str) -> str:
+        return " to ".join(shown_metric(metric, end) for end in intervals[metric])
+
+    table = [line("", title, lambda _: "95% interval"), line("this model", scores(ours), ends)]
+    for name, theirs in reversed(report["baselines"].items()):
+        rows = plural(int(theirs.get("training_rows", 0)), "row")
+        table.append(line(_BASELINES[name].format(rows=rows), scores(theirs), lambda _: ""))
     return table
 
 
 def score_lines(report: Mapping[str, Any]) -> Iterator[str]:
+    if report["task"] == "generate":
+        (low, high), metrics = report["intervals"]["perplexity"], report["metrics"]
+        yield (
+            f"Perplexity {metrics['perplexity']:.2f} (95% interval {low:.2f} to {high:.2f}) and "
+            f"loss {metrics['loss']:.3f}, on {plural(report['scored_tokens'], 'token')} in "
+            f"windows of {report['context']}.\nText that trained it would count too."
+        )
+        return
     yield score_heading(report)
     yield from aligned(score_table(report))
+    for metric, signature in report.get("signatures", {}).items():
+        yield f"{metric_title(metric)}: {signature}"
     if (answered := report.get("answered")) and 0 < answered["coverage"] < 1:
         (metric,) = report["intervals"]
         yield (
@@ -128,10 +143,24 @@ def score_lines(report: Mapping[str, Any]) -> Iterator[str]:
 def saved_line(report: Mapping[str, Any], out: object) -> str:
     model = "a model trained from scratch"
     if report["base"] is not None:
-        tuned = report["kept"] == "fine_tuned"
-        model = f"{report['base']}, {'fine-tuned' if tuned else 'frozen, with a fitted head'}"
+        model = f"{report['base']}, {_KEPT[report['kept']]}"
     page = f" The report is {out}.report.html." if "findings" in report else ""
     return printable(f"Saved to {out} after {report['seconds']:,.0f} s: {model}.{page}")
+
+
+def pretraining_lines(report: Mapping[str, Any], out: object) -> Iterator[str]:
+    yield f"On {plural(report['held_out_tokens'], 'held-out token')}, which also chose the weights:"
+    yield from aligned(
+        [[name.replace("_", " "), f"{n:.3f}"] for name, n in report["metrics"].items()]
+    )
+    task = " --task translate" * (report["objective"] == "span")
+    yield printable(
+        f"Saved {report['parameters']:,} parameters to {out} after {report['seconds']:,.0f} s."
+    )
+    if report["objective"] == "causal":
+        yield printable(f"Try it: headwise generate {out} --input TEXT")
+    else:
+        yield printable(f"Use it: headwise train DATA{task} --base {out} --out DIR")
 
 
 def prediction_line(text: str, result: Mapping[str, Any]) -> str:

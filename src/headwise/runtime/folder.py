@@ -12,24 +12,36 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, ValidationError, model_validator
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    model_validator,
+)
 
 from headwise.data.labels import LabelType
+from headwise.data.tokenizing import TARGET_TOKENIZER, TOKENIZER
 from headwise.errors import InputError
 from headwise.runtime.files import flush_to_disk, write_text
 from headwise.spec.config import describe
-from headwise.spec.model import ModelSpec, Spec
+from headwise.spec.model import ModelSpec
+from headwise.spec.parts import Spec
+from headwise.spec.search import Search
 from headwise.spec.settings import TaskName
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "headwise.json"
 WEIGHTS = "model.safetensors"
-TOKENIZER = "tokenizer.json"
 PROTOTYPES = "prototypes.safetensors"
 GRAPH = "model.onnx"
+ENCODER_GRAPH = "encoder.onnx"
 PROBES = "probes.safetensors"
-_FILES = (WEIGHTS, TOKENIZER, PROTOTYPES, GRAPH, f"{GRAPH}.data", PROBES)
-_PART = r"^(classifier|fallback)-[0-9a-f]{12}$"
+_GRAPHS = [graph + ending for graph in (GRAPH, ENCODER_GRAPH) for ending in ("", ".data")]
+_FILES = (WEIGHTS, TOKENIZER, TARGET_TOKENIZER, PROTOTYPES, PROBES, *_GRAPHS)
+_PART = r"^(classifier|fallback|language_model)-[0-9a-f]{12}$"
 
 
 class Part(Spec):
@@ -98,6 +110,21 @@ class Origin(Spec):
     data_fingerprint: str
     split_fingerprint: str
     ancestors_recorded: bool = True  # False if it continues a model whose splits were unknown
+    from_scratch: bool = False  # whether no published model is among its ancestors
+
+
+class Generation(Spec):
+    """How a model begins, ends and searches for what it writes."""
+
+    start: NonNegativeInt  # a decoder's first input, or a causal model's after a blank prompt
+    first: NonNegativeInt | None = None  # a token that is always written first
+    end: NonNegativeInt
+    banned: tuple[NonNegativeInt, ...] = ()
+    stops_early: bool = False  # once as many outputs have ended as there are beams
+    usual_tokens: PositiveInt = 128  # the limit on an output, unless its source is long
+    by_sentence: bool = False  # whether it learned from single sentences, so must be given those
+    prefixes: tuple[str, ...] = ()  # that name a job, and go before each piece of a long source
+    search: Search = Search()
 
 
 class Card(Spec):
@@ -116,6 +143,7 @@ class Card(Spec):
     abstention: Abstention = Abstention()
     origin: Origin | None = None
     reference: Reference | None = None
+    generation: Generation | None = None
 
     @property
     def only_embeds(self) -> bool:
@@ -125,13 +153,19 @@ class Card(Spec):
 
 class Manifest(Card):
     format_version: int
-    parts: dict[Literal["classifier", "fallback"], Part]
+    parts: dict[Literal["classifier", "fallback", "language_model"], Part]
+
+    @property
+    def main(self) -> Part:
+        return self.parts.get("classifier") or self.parts["language_model"]
 
     @model_validator(mode="after")
     def _check_parts(self) -> Self:
-        first = self.parts.get("classifier")
+        first = self.parts.get("classifier") or self.parts.get("language_model")
         if first is None or (first.sure_gap is None) == ("fallback" in self.parts):
             raise ValueError("it needs a classifier, with a sure_gap if there is a fallback")
+        if first.spec.generates != (self.generation is not None):
+            raise ValueError("a model that writes needs rules for generation, and no other does")
         return self
 
 

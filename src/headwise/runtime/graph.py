@@ -60,21 +60,17 @@ def _providers(device: str) -> list[Any]:
     )
 
 
-class GraphRunner:
+class Sessions:
     """A lone batch is shared among the threads. Many run faster with one thread each."""
 
-    def __init__(
-        self, path: Path, spec: ModelSpec, outputs: Outputs, device: str, threads: int | None
-    ) -> None:
-        self._path, self._spec, self._providers = path, spec, _providers(device)
-        self._wanted = OUTPUTS if outputs == "both" else [outputs]
-        on_cpu, threads = len(self._providers) == 1, threads or usable_cores()
-        self.token_budget, self.workers = (256, threads) if on_cpu else (16_384, 1)
+    def __init__(self, path: Path, device: str, threads: int | None) -> None:
+        self._path, self._providers = path, _providers(device)
+        self.on_cpu, threads = len(self._providers) == 1, threads or usable_cores()
+        self.workers = threads if self.on_cpu else 1
         self._shared = self._open(threads)
         self._separate = self._shared if self.workers == 1 else None
         self._opening = threading.Lock()
         self._inputs = [entry.name for entry in self._shared.get_inputs()]
-        self.weight_bytes = sum(file.stat().st_size for file in path.parent.glob(f"{path.name}*"))
 
     def _open(self, threads: int) -> Any:
         options = onnxruntime.SessionOptions()
@@ -87,20 +83,30 @@ class GraphRunner:
         except Exception as error:  # its errors share no other base
             raise InputError(f"Cannot load {self._path}: {error}") from None
 
-    def __call__(self, batch: Windows, alone: bool = True) -> Floats:
+    def run(self, inputs: dict[str, Any], alone: bool, wanted: Sequence[str] | None = None) -> Any:
         if not alone:
             with self._opening:
                 self._separate = self._separate or self._open(1)
-        return self._run(self._shared if alone else self._separate, batch, self._wanted)
+        session: Any = self._shared if alone else self._separate
+        return session.run(wanted, {name: inputs[name] for name in self._inputs})
+
+
+class GraphRunner:
+    def __init__(
+        self, path: Path, spec: ModelSpec, outputs: Outputs, device: str, threads: int | None
+    ) -> None:
+        self._spec, self._graph = spec, Sessions(path, device, threads)
+        self._wanted = OUTPUTS if outputs == "both" else [outputs]
+        self.token_budget, self.workers = 256 if self._graph.on_cpu else 16_384, self._graph.workers
+        self.weight_bytes = sum(file.stat().st_size for file in path.parent.glob(f"{path.name}*"))
+
+    def __call__(self, batch: Windows, alone: bool = True) -> Floats:
+        return self._run(batch, alone, self._wanted)
 
     def everything(self, batch: Windows) -> Floats:
         """The logits and the features."""
-        return self._run(self._shared, batch, OUTPUTS)
+        return self._run(batch, True, OUTPUTS)
 
-    def _run(self, session: Any, batch: Windows, wanted: Sequence[str]) -> Floats:
-        parts = []
-        for rows in little_padded(batch.lengths):
-            inputs = feed(batch.windows(rows), self._spec)
-            outputs = session.run(wanted, {name: inputs[name] for name in self._inputs})
-            parts.append(np.concatenate(outputs, axis=1))
-        return np.concatenate(parts)
+    def _run(self, batch: Windows, alone: bool, wanted: Sequence[str]) -> Floats:
+        feeds = (feed(batch.windows(rows), self._spec) for rows in little_padded(batch.lengths))
+        return np.concatenate([np.hstack(self._graph.run(each, alone, wanted)) for each in feeds])

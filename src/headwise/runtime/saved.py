@@ -5,7 +5,7 @@ from pathlib import Path
 
 from headwise.data.tokenizing import Framing, Tokenizer
 from headwise.errors import InputError
-from headwise.runtime.folder import PROTOTYPES, TOKENIZER, Manifest, Part, is_model, read_manifest
+from headwise.runtime.folder import PROTOTYPES, Manifest, Part, is_model, read_manifest
 from headwise.runtime.prototypes import Prototypes
 from headwise.runtime.splits import SplitRecord, find_record, run_folder
 from headwise.spec.model import ModelSpec
@@ -24,7 +24,7 @@ class Saved:
 
     @property
     def part(self) -> Part:
-        return self.manifest.parts["classifier"]
+        return self.manifest.main
 
     @property
     def spec(self) -> ModelSpec:
@@ -39,7 +39,7 @@ class Saved:
         if self.manifest.tags:  # another library's tagger, which never saw our cuts
             own = own._replace(by_character=False)
         try:
-            return Tokenizer((self.part_folder / TOKENIZER).read_bytes(), framing or own)
+            return Tokenizer.read(self.part_folder, framing or own)
         except Exception as error:  # tokenizers raises nothing more specific
             raise InputError(f"Cannot read the tokenizer in {self.part_folder}: {error}") from None
 

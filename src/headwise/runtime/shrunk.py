@@ -1,15 +1,27 @@
 """Opens a shrunk model, without torch."""
 
+from functools import partial
+
 from headwise.runtime.cascade import Cascade
+from headwise.runtime.decoding import first_step
 from headwise.runtime.folder import GRAPH, PROBES, Part
+from headwise.runtime.generator import Generator
 from headwise.runtime.graph import GraphRunner
+from headwise.runtime.graph_decoding import GraphDecoder
 from headwise.runtime.predictor import Predictor
 from headwise.runtime.probes import check_probes
 from headwise.runtime.running import Outputs, Runner, outputs_for
 from headwise.runtime.saved import Saved
 
 
-def open_shrunk(saved: Saved, device: str, threads: int | None, vectors: bool) -> Predictor:
+def open_shrunk(
+    saved: Saved, device: str, threads: int | None, vectors: bool
+) -> Predictor | Generator:
+    if rules := saved.manifest.generation:
+        decoder = GraphDecoder(saved.part_folder, saved.spec, device, threads)
+        check_probes(saved.part_folder / PROBES, partial(first_step, decoder, rules))
+        return Generator(saved.manifest, saved.tokenizer(), decoder, saved.splits())
+
     def checked(part: Part, outputs: Outputs) -> Runner:
         folder = saved.folder / part.folder
         runner = GraphRunner(folder / GRAPH, part.spec, outputs, device, threads)

@@ -10,7 +10,7 @@ from contextlib import suppress
 import numpy as np
 
 from headwise import console
-from headwise.data.tokens import Tokens, Windows
+from headwise.data.tokens import Windows
 from headwise.metrics.calibration import Floats
 from headwise.runtime.running import Runner
 from headwise.serving.refusal import Refusal
@@ -23,7 +23,7 @@ _MOST_TOKENS = {False: 512, True: 16_384}  # a request waits for one batch of an
 class Job:
     """One request's windows. Cancelling `outputs` drops those that have not run."""
 
-    def __init__(self, runner: Runner, tokens: Tokens) -> None:
+    def __init__(self, runner: Runner, tokens: Windows) -> None:
         self.runner, self.tokens = runner, tokens
         self.outputs: Future[Floats] = Future()
         self.waiting: list[int] = np.argsort(tokens.lengths, kind="stable").tolist()  # last first
@@ -61,7 +61,7 @@ class Batcher:
     def __len__(self) -> int:
         return len(self._jobs)
 
-    def submit(self, runner: Runner, tokens: Tokens) -> Future[Floats]:
+    def submit(self, runner: Runner, tokens: Windows) -> Future[Floats]:
         job = Job(runner, tokens)
         with self._changed:
             if self._stopped:

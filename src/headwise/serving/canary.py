@@ -7,7 +7,7 @@ from headwise import console
 from headwise.data.examples import Examples
 from headwise.errors import InputError
 from headwise.runtime.evaluation import unseen_rows
-from headwise.serving.models import Served
+from headwise.serving.models import WRITING, Served
 from headwise.serving.service import Service
 
 _TEXTS_AT_ONCE = 256
@@ -22,8 +22,8 @@ class Canary:
         causes = []
         for name, served in service.models.served.items():
             try:
-                if served.task == "embed":
-                    raise InputError("It has no head.")
+                if served.task in ("embed", *WRITING):
+                    raise InputError("It gives no labels.")
                 self._rows[name] = served.predictor.labelled(path)[0]
                 unseen_rows(self._rows[name], served.predictor.splits, False)
             except InputError as error:

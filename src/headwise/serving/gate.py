@@ -5,10 +5,10 @@ import hmac
 import ipaddress
 import time
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 from urllib.parse import quote
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -20,6 +20,8 @@ Body = TypeVar("Body", bound=BaseModel)
 _OPEN = {("GET", "/"), ("GET", "/health"), ("HEAD", "/health")}  # they tell nothing of the model
 _TEXTS = ("inputs", "input", "query", "texts")
 _BODY_SECONDS, _LINGER_SECONDS = 20, 2
+Item = TypeVar("Item")
+Many = Annotated[list[Item], Field(fail_fast=True)]  # or many wrong items make a huge error
 
 
 def is_loopback(host: str) -> bool:

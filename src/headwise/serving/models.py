@@ -8,33 +8,55 @@ from typing import Any
 
 from headwise import console
 from headwise.data.texts import pair
+from headwise.data.tokens import Windows
 from headwise.errors import InputError, listing
 from headwise.runtime.folder import version_of
+from headwise.runtime.generator import Generator
 from headwise.runtime.predictor import Predictor
-from headwise.runtime.running import run_all
+from headwise.runtime.running import Runner, run_all
 from headwise.serving.refusal import Refusal
 from headwise.serving.watch import DriftWatch
 
-Loader = Callable[[str], Predictor]
+Loader = Callable[[str], Predictor | Generator]
+WRITING = ("translate", "generate")
+_SEARCHES_KEPT = 16
 
 
 @dataclass
 class Served:
     name: str
     version: str
-    predictor: Predictor
+    model: Predictor | Generator
     drift: DriftWatch
     canary: dict[str, Any] = field(default_factory=dict)
     refused_replacement: str | None = None  # the version that did not load
 
+    _searches: dict[str, Generator] = field(default_factory=dict)
+
+    @property
+    def predictor(self) -> Predictor:
+        assert isinstance(self.model, Predictor)  # routes pick their model by its task
+        return self.model
+
+    def writer(self, options: dict[str, Any]) -> Generator:
+        """Requests that search alike get the same one, and so share batches. Those that sample
+        do not, since a seed must give the same text whoever else is asking."""
+        assert isinstance(self.model, Generator)
+        writer = self.model.with_search(**options)
+        if writer.rules.search.temperature:
+            return writer
+        if len(self._searches) > _SEARCHES_KEPT:
+            self._searches.clear()
+        return self._searches.setdefault(repr(writer.rules.search), writer)
+
     @property
     def task(self) -> str:
-        card = self.predictor.card
+        card = self.model.card
         return "embed" if card.only_embeds else card.task
 
     @property
     def reads_pairs(self) -> bool:
-        columns = self.predictor.card.columns
+        columns = self.model.card.columns
         return bool(columns and len(columns.text) > 1)
 
 
@@ -43,11 +65,15 @@ def _open(name: str, source: str, load: Loader) -> Served:
     model = load(source)
     if version != version_of(Path(source).expanduser()):  # replaced meanwhile
         return _open(name, source, load)
-    tokens = model.tokenizer.encode(
-        [pair("a", "b") if model.tokenizer.framing.pairs_apart else "a"]
-    )
-    model.read(run_all(model.runner, tokens), tokens)
-    model.runner(tokens, alone=False)  # opens now whatever it would open under load
+    runner: Runner = model.runner
+    if isinstance(model, Generator):
+        brief = model.with_search(max_new_tokens=1)
+        runner, tokens = brief.runner, Windows.of(brief.encode(["a"]).rows())
+    else:
+        paired = model.tokenizer.framing.pairs_apart
+        tokens = encoded = model.tokenizer.encode([pair("a", "b") if paired else "a"])
+        model.read(run_all(runner, encoded), encoded)
+    runner(tokens, alone=False)  # opens now whatever it would open under load
     return Served(
         name, (version or model.revision or "unknown")[:12], model, DriftWatch(name, model.card)
     )
@@ -101,7 +127,7 @@ class Models:
             new = _open(old.name, source, self._load)
             if (new.task, new.reads_pairs) != (old.task, old.reads_pairs):
                 raise InputError("It does another job, which clients do not expect.")
-            before, after = ({*served.predictor.card.labels} for served in (old, new))
+            before, after = ({*served.model.card.labels} for served in (old, new))
             if before and not before & after:
                 raise InputError("It has none of the labels that clients expect.")
         except Exception as error:  # whatever is wrong with it, the old one goes on

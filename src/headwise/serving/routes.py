@@ -2,23 +2,22 @@
 
 import base64
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Any, Literal
 
 import numpy as np
-from pydantic import BaseModel, Field, PositiveInt
+from pydantic import BaseModel, PositiveInt
 from starlette.requests import Request
 from starlette.responses import Response
 
 from headwise.data.texts import from_words, pair
 from headwise.errors import listing
 from headwise.metrics.calibration import Floats
-from headwise.serving.gate import read_body
-from headwise.serving.models import Served
+from headwise.serving import writing
+from headwise.serving.gate import Many, read_body
+from headwise.serving.models import WRITING, Served
 from headwise.serving.refusal import Refusal, json_response
 from headwise.serving.service import Answers, Service
 
-Item = TypeVar("Item")
-Many = Annotated[list[Item], Field(fail_fast=True)]  # or many wrong items make a huge error
 _SCORING = ("classify", "multilabel", "regress")
 _PREDICTING = (*_SCORING, "tag")
 _EMBEDDING = ("embed", *_SCORING)
@@ -142,7 +141,9 @@ class _Inference(BaseModel):
 
 async def inference(request: Request) -> Response:
     """As `huggingface_hub.InferenceClient` expects: scores are nested even for one text."""
-    served = _service(request).pick(request, [*_PREDICTING, "embed"])
+    served = _service(request).pick(request, [*_PREDICTING, "embed", *WRITING])
+    if served.task in WRITING:
+        return await writing.inference(request, served)
     body = await read_body(request, _Inference, '{"inputs": a text or a list of texts}')
     batch, options = isinstance(body.inputs, list), body.parameters or _Parameters()
     inputs: Any = body.inputs if batch else [body.inputs]
@@ -203,7 +204,10 @@ class _Own(BaseModel):
 
 async def model_predict(request: Request) -> Response:
     """All that `headwise predict` gives. An inner list is a pair, or a tagger's words."""
-    served = _service(request).pick(request, _PREDICTING)
+    served = _service(request).pick(request, [*_PREDICTING, *WRITING])
+    names = {"model": served.name, "version": served.version}
+    if served.task in WRITING:
+        return json_response(names | {"predictions": (await writing.written(request, served))[0]})
     body = await read_body(request, _Own, '{"inputs": a text, or a list of texts or of pairs}')
     columns = served.predictor.card.columns
 
@@ -217,7 +221,7 @@ async def model_predict(request: Request) -> Response:
     inputs = [body.inputs] if isinstance(body.inputs, str) else body.inputs
     texts = [item if isinstance(item, str) else joined(item) for item in inputs]
     results = (await _service(request).answer(request, served, texts)).results
-    return json_response({"model": served.name, "version": served.version, "predictions": results})
+    return json_response(names | {"predictions": results})
 
 
 # Each also stands under /models/{name}, for clients that take only an address.
@@ -226,5 +230,6 @@ SHARED = {
     "/predict": predict,
     "/embed": embed,
     "/rerank": rerank,
+    "/generate": writing.generate,
     "/v1/embeddings": embeddings,
 }

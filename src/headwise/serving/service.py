@@ -12,10 +12,11 @@ from typing import Any, TypeVar
 from starlette.requests import Request
 
 from headwise.data.texts import Pair
-from headwise.data.tokens import Tokens
+from headwise.data.tokens import Tokens, Windows
 from headwise.errors import InputError
 from headwise.metrics.calibration import Floats
 from headwise.runtime.codecs import Prediction
+from headwise.runtime.running import Runner
 from headwise.serving.batching import Batcher
 from headwise.serving.metrics import Metrics
 from headwise.serving.models import Models, Served
@@ -26,6 +27,7 @@ Result = TypeVar("Result")
 GONE = 499
 _SHORT = 2000  # characters; more would hold up the event loop
 _BODIES_QUEUED = 2
+_MOST_BEAMS, _PIECES_PER_TEXT = 8, 8
 
 
 @dataclass(frozen=True)
@@ -36,12 +38,17 @@ class Answers:
     tokens: int
 
 
+async def _work(texts: list[str], step: Callable[[], Result]) -> Result:
+    brief = len(texts) < 16 and sum(map(len, texts)) <= _SHORT
+    return step() if brief else await asyncio.to_thread(step)
+
+
 class Service:
     def __init__(self, models: Models, settings: ServerSettings) -> None:
         self.models, self.settings = models, settings
         self.requests = self._characters = 0  # under way
         self.metrics = Metrics(models, lambda: self.requests)
-        workers = max(served.predictor.runner.workers for served in models.served.values())
+        workers = max(served.model.runner.workers for served in models.served.values())
         self.batcher = Batcher(workers, self.metrics.batch_size.observe)
 
     def pick(self, request: Request, tasks: Sequence[str], name: str | None = None) -> Served:
@@ -54,23 +61,45 @@ class Service:
     ) -> Answers:
         model, size = served.predictor, self._size(served, texts)
 
-        async def work(step: Callable[[], Result]) -> Result:
-            return step() if size <= _SHORT and len(texts) < 16 else await asyncio.to_thread(step)
-
         with self._admitted(size):
-            tokens = await work(lambda: model.tokenizer.encode(texts))
-            running = asyncio.wrap_future(self.batcher.submit(model.runner, tokens))
-            gone = asyncio.ensure_future(request.receive())  # after the body, only that can come
-            either: list[asyncio.Future[Any]] = [running, gone]
-            try:
-                await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
-            finally:
-                gone.cancel()
-                dropped = running.cancel()
-            if dropped:
-                raise Refusal(GONE, "The caller has gone.")
-            outputs = running.result()
-            return await work(lambda: self._finish(served, texts, tokens, outputs, predict))
+            tokens = await _work(texts, lambda: model.tokenizer.encode(texts))
+            outputs = await self._run(request, model.runner, tokens)
+            return await _work(texts, lambda: self._finish(served, texts, tokens, outputs, predict))
+
+    async def write(
+        self, request: Request, served: Served, texts: list[str], options: dict[str, Any]
+    ) -> list[Prediction]:
+        """`options` are fields of `Search`."""
+        most, size = self.settings.max_new_tokens, self._size(served, texts)
+        if (options.get("max_new_tokens") or 0) > most or (options.get("beams") or 0) > _MOST_BEAMS:
+            raise Refusal(422, f"The limits are {most:,} new tokens and {_MOST_BEAMS} beams.")
+        try:
+            writer = served.writer(options)
+        except InputError as error:
+            raise Refusal(422, str(error)) from None
+        with self._admitted(size):
+            given = await _work(texts, lambda: writer.encode(texts))
+            if len(given.lengths) > _PIECES_PER_TEXT * self.settings.max_batch:
+                raise Refusal(413, f"The texts have too many sentences: {len(given.lengths):,}.")
+            found: Any = (
+                await self._run(request, writer.runner, given) if len(given.lengths) else []
+            )
+            results = await _work(texts, lambda: writer.results(given, found))
+        self._note(served, texts, results)
+        return results
+
+    async def _run(self, request: Request, runner: Runner, tokens: Windows) -> Floats:
+        running = asyncio.wrap_future(self.batcher.submit(runner, tokens))
+        gone = asyncio.ensure_future(request.receive())  # after the body, only that can come
+        either: list[asyncio.Future[Any]] = [running, gone]
+        try:
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            gone.cancel()
+            dropped = running.cancel()
+        if dropped:
+            raise Refusal(GONE, "The caller has gone.")
+        return running.result()
 
     def _size(self, served: Served, texts: list[str]) -> int:
         settings, sizes = self.settings, [len(text) for text in texts]
@@ -102,24 +131,28 @@ class Service:
     def _finish(
         self, served: Served, texts: list[str], tokens: Tokens, outputs: Floats, predict: bool
     ) -> Answers:
-        model, labels = served.predictor, (served.name, served.version)
+        model = served.predictor
         try:
             reading = model.read(outputs, tokens)
         except InputError as error:
             raise Refusal(500, str(error)) from None
         vectors, results = model.vectors(outputs, tokens), []
-        self.metrics.texts.labels(*labels).inc(len(texts))
         if predict:
             results = model.results(reading, texts)
-            for result in results:
-                if result["abstain"]:
-                    self.metrics.abstentions.labels(*labels, result["abstain_reason"]).inc()
             if model.card.reference:
                 answers = model.codec.answers(reading.logits, texts)
                 served.drift.note(texts, answers, [row["confidence"] for row in results], vectors)
+        self._note(served, texts, results)
+        return Answers(results, reading.logits, vectors, len(tokens.ids))
+
+    def _note(self, served: Served, texts: list[str], results: list[Prediction]) -> None:
+        labels = served.name, served.version
+        self.metrics.texts.labels(*labels).inc(len(texts))
+        for result in results:
+            if result["abstain"]:
+                self.metrics.abstentions.labels(*labels, result["abstain_reason"]).inc()
         for n, text in enumerate(texts if self.settings.log_texts else ()):
             if random.random() < self.settings.log_texts:
                 answer = {"prediction": results[n]["prediction"]} if results else {}
                 line = {"model": served.name, "version": served.version, "text": text, **answer}
                 print(json.dumps(line), file=sys.stderr, flush=True)
-        return Answers(results, reading.logits, vectors, len(tokens.ids))

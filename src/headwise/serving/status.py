@@ -9,18 +9,18 @@ import prometheus_client as prometheus
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
-from headwise.serving.models import Served
+from headwise.serving.models import WRITING, Served
 from headwise.serving.refusal import Refusal, json_response
 from headwise.serving.service import Service
 
 
 def _described(served: Served) -> dict[str, Any]:
-    card = served.predictor.card
+    card = served.model.card
     return {
         "name": served.name,
         "version": served.version,
         "task": served.task,
-        "labels": served.predictor.labels,
+        "labels": [] if card.generation else served.predictor.labels,
         "text": card.columns.text if card.columns else ["text"],
         "drift": {"state": served.drift.state, "levels": served.drift.levels},
         "canary": served.canary or None,
@@ -38,19 +38,21 @@ async def info(request: Request) -> Response:
     """Text Embeddings Inference's keys for one model, and ours for all."""
     service: Service = request.app.state.service
     served = service.pick(request, [served.task for served in service.models.served.values()])
-    model, settings = served.predictor, service.settings
-    labels = model.codec.outputs
+    model, settings = served.model, service.settings
+    labels = [] if model.card.generation else served.predictor.codec.outputs
     kind: dict[str, Any] = {
         "reranker" if served.task == "regress" else "classifier": {
             "id2label": dict(enumerate(labels)),
             "label2id": {label: n for n, label in enumerate(labels)},
         }
     }
+    if served.task in ("embed", *WRITING):
+        kind = {"embedding" if served.task == "embed" else "generator": {}}
     return json_response(
         {
             "model_id": served.name,
             "model_sha": served.version,
-            "model_type": {"embedding": {}} if served.task == "embed" else kind,
+            "model_type": kind,
             "max_concurrent_requests": settings.max_queue,
             "max_input_length": settings.max_text,
             "max_batch_tokens": model.runner.token_budget,

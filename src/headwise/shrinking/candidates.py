@@ -32,7 +32,7 @@ class Graph:
     @classmethod
     def of(cls, model: Encoder, tokenizer: Tokenizer, folder: Path) -> Self:
         folder.mkdir()
-        write_int8(model, folder / GRAPH)
+        write_int8(model, folder / GRAPH, tokenizer.framing.max_length)
         graph = cls(folder, model.spec)
         exact = TorchRunner(model, outputs="both")
         write_probes(folder / PROBES, tokenizer, exact, graph.runner("both", 1))

@@ -1,6 +1,5 @@
 """Trains a student to give a teacher's outputs. It needs texts, and no labels."""
 
-import math
 import time
 from dataclasses import dataclass
 from typing import Self
@@ -22,7 +21,7 @@ from headwise.spec.settings import Revision, Settings
 from headwise.tasks.objectives import OBJECTIVES
 from headwise.training import defaults
 from headwise.training.adapters import adapted
-from headwise.training.loop import Loop
+from headwise.training.loop import Loop, row_order
 from headwise.training.memory import fit_to_memory
 from headwise.training.pacing import Pacer
 
@@ -116,8 +115,8 @@ def distil(
     """`with_features`, it also imitates the teacher's features, which carry more than logits."""
     task = _Imitation(student, lessons, with_features)
     settings = defaults.resolved(settings, student.spec.encoder, task.lengths)
-    assert settings.batch_size and settings.learning_rate
-    steps = _PASSES * math.ceil(len(task.lengths) / settings.batch_size)
+    assert settings.learning_rate
+    steps = _PASSES * row_order(task.lengths, settings).steps_per_epoch
     with adapted(student, settings, lessons.windows.ids):
         budget = fit_to_memory(student, settings, task.longest_window, dtype)
         pacer = Pacer([Revision(0, steps, budget)], deadline)

@@ -14,7 +14,8 @@ from headwise.models.encoder import Encoder
 from headwise.models.runner import TorchRunner, run_windows
 from headwise.models.weights import fill, skeleton
 from headwise.runtime.running import run_all
-from headwise.spec.model import Buckets, EncoderSpec
+from headwise.spec.model import EncoderSpec
+from headwise.spec.parts import Buckets
 
 _LAYERS_KEPT, _WIDTH_KEPT = 2 / 3, 3 / 4  # together, half of the work
 _RIDGE = 0.01

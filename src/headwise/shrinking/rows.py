@@ -8,7 +8,6 @@ import numpy as np
 from headwise import console
 from headwise.data.columns import may_hold_labels
 from headwise.data.examples import Examples
-from headwise.data.reading import known_format, paths_in
 from headwise.data.splitting import hold_out
 from headwise.data.twins import families
 from headwise.errors import InputError
@@ -27,12 +26,6 @@ class Division:
     labelled: bool  # otherwise the guard's labels are the original's answers
     test: Examples | None  # labelled rows that have chosen nothing
     record: SplitRecord  # of the original and of what is made from it
-
-
-def as_table(data: Any) -> Any:
-    """A list of strings is one of texts, unless all are named like data files."""
-    strings = isinstance(data, list) and all(isinstance(item, str) for item in data)
-    return {"text": data} if strings and not all(map(known_format, paths_in(data))) else data
 
 
 def _read(model: Predictor, data: Any, settings: Settings, labels: bool) -> Examples:

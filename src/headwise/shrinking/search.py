@@ -89,6 +89,9 @@ class Search:
         self, texts: Examples, pretrained: tuple[str, Encoder] | None, deadline: float
     ) -> None:
         """Each is pruned from the one before; `pretrained` takes the place of the first."""
+        if not (pretrained or self._original.model.spec.encoder.can_be_pruned):
+            console.say("This architecture cannot be pruned, so only int8 was tried.")
+            return
         deadline -= (overhead := self._overhead(self._original.model)) / 3  # for finishing
         most = _STUDENTS - bool(pretrained)  # it is as small as the second would be
         count = min(most, int((deadline - time.monotonic()) / (2 * overhead)))
@@ -108,7 +111,9 @@ class Search:
             if pretrained and not step:
                 origin, student = f"{pretrained[0]}: ", pretrained[1]
                 fit_head(student, lessons, self._dtype)
-            elif halved(student.spec.encoder).cost < 0.8 * student.spec.encoder.cost:
+            elif (body := student.spec.encoder).can_be_pruned and halved(
+                body
+            ).cost < 0.8 * body.cost:
                 student = pruned(student, sample, self._dtype)
             else:
                 return

@@ -13,11 +13,17 @@ import tomli_w
 from pydantic import TypeAdapter, ValidationError
 
 from headwise.errors import InputError
+from headwise.spec.architecture import read_arch
+from headwise.spec.search import Search
 from headwise.spec.serving import ServerSettings
-from headwise.spec.settings import Settings
+from headwise.spec.settings import UNUSED, Settings
 
-Knobs = TypeVar("Knobs", Settings, ServerSettings)
+Knobs = TypeVar("Knobs", Settings, ServerSettings, Search)
 _adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)
+_DEFAULTS: dict[str, dict[str, Any]] = {
+    "translation": {"beta2": 0.98, "dropout": 0.1, "average": 0.15, "patience": 0},
+    "pretraining": {"beta2": 0.98, "dropout": 0.0, "warmup": 0.05, "patience": 0},
+}
 _SECONDS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
 _BYTES = {prefix + b: 2**n for prefix, n in (("m", 20), ("g", 30)) for b in ("", "b", "ib")}
 
@@ -56,13 +62,13 @@ def gather(config: Path | None, keywords: Mapping[str, Any]) -> dict[str, Any]:
         except (OSError, ValueError) as error:
             raise InputError(f"Cannot read the config file {config}: {error}") from None
         given = {key.replace("-", "_"): value for key, value in stored.items()}
-    if keywords.get("arch") or keywords.get("base"):  # either overrules the other
+    if keywords.get("arch") or keywords.get("base"):  # together they say where to start
         given = {key: value for key, value in given.items() if key not in ("arch", "base")}
     given |= {key: value for key, value in keywords.items() if value is not None}
     for key in ("text", "label"):
         if isinstance(given.get(key), str):
             given[key] = [given[key]]
-    for key in ("base", "time_limit", "sheet", "retain"):
+    for key in ("base", "arch", "time_limit", "sheet", "retain"):
         if isinstance(given.get(key), Path | int | float):
             given[key] = str(given[key])
     return given
@@ -83,14 +89,26 @@ def checked(kind: type[Knobs], given: Mapping[str, Any]) -> Knobs:
 
 
 def validated(given: Mapping[str, Any]) -> Settings:
-    settings = checked(Settings, given)
+    job, name = "labels", "train"
+    if given.get("objective"):
+        job, name = "pretraining", "pretrain"
+    elif given.get("task") == "translate":
+        job, name = "translation", "--task translate"
+    if job == "translation" and not given.get("base"):
+        given = {"dropout": 0.2, "weight_decay": 0.1, **given}
+    settings = checked(Settings, _DEFAULTS.get(job, {}) | dict(given))
+    for field in fields(Settings):
+        if field.name in UNUSED[job] and getattr(settings, field.name) != field.default:
+            raise InputError(f"--{field.name.replace('_', '-')} does not apply to {name}.")
+    if settings.arch is not None:
+        read_arch(settings.arch)
+    if settings.batch_size and settings.batch_tokens:
+        raise InputError("--batch-size and --batch-tokens both size a step; give only one.")
     if settings.time_limit is not None:
         seconds(settings.time_limit)
     if settings.memory_limit is not None:
         size_in_bytes(settings.memory_limit)
-    if settings.arch and settings.base:
-        raise InputError("--arch trains from scratch and --base from a checkpoint; give only one.")
-    if settings.arch and (
+    if settings.from_scratch and (
         settings.effort == "quick" or settings.lora_rank or settings.freeze_layers
     ):
         raise InputError(

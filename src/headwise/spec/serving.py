@@ -19,6 +19,7 @@ class ServerSettings:
     max_body: int = knob(2_000_000, LIMITS, "Bytes in a request.", ge=100)
     max_batch: int = knob(256, LIMITS, "Texts in a request.", ge=1)
     max_text: int = knob(200_000, LIMITS, "Characters in a text.", ge=1)
+    max_new_tokens: int = knob(512, LIMITS, "Tokens that a caller may ask for.", ge=1)
     max_queue: int = knob(256, LIMITS, "Requests under way; more get 429.", ge=1)
 
     canary: str | None = knob(None, WATCHING, "Labelled file, scored on a schedule.")

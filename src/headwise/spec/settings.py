@@ -6,7 +6,9 @@ A plain dataclass, so that `--help` need not import pydantic; `config.py` valida
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal, NamedTuple
 
-TaskName = Literal["classify", "multilabel", "regress", "tag"]
+TrainedTask = Literal["classify", "multilabel", "regress", "tag", "translate"]
+TaskName = Literal[TrainedTask, "generate"]
+PretrainingObjective = Literal["mlm", "mlm-nsp", "electra", "causal", "span"]
 PairMode = Literal["joint", "apart"]
 PoolingMode = Literal["first", "mean", "max", "mean_sqrt_len"]
 Schedule = Literal["linear", "cosine", "inverse-sqrt", "cyclical"]
@@ -35,13 +37,14 @@ def knob(default: Any, group: str, description: str, **bounds: float) -> Any:
     return field(default=default, metadata={"group": group, "description": description, **bounds})
 
 
-DATA, RECIPE, TRUST, TUNING, REGULARISING, SCRATCH, MACHINE = (
+DATA, RECIPE, TRUST, TUNING, REGULARISING, SCRATCH, PRETRAINING, MACHINE = (
     "Data",
     "Recipe",
     "Abstention and audit",
     "Fine-tuning",
     "Regularisation",
-    "From scratch",
+    "Architecture",
+    "Pretraining",
     "Machine",
 )
 
@@ -66,7 +69,10 @@ class Settings:
     truncate: bool = knob(False, DATA, "Read only the first window of a long text.")
     augment: bool = knob(False, DATA, "Also train on copies with typos and missing words.")
 
-    task: TaskName | None = knob(None, RECIPE, "What to learn; by default, told from the labels.")
+    task: TrainedTask | None = knob(
+        None, RECIPE, "What to learn; by default, told from the labels."
+    )
+    prefix: str | None = knob(None, RECIPE, "Text to put before each source of a translation.")
     base: str | None = knob(None, RECIPE, "Hub name, checkpoint or headwise model to start from.")
     effort: Literal["quick", "standard", "thorough"] = knob(
         "standard", RECIPE, "quick fits only a head; thorough races bases and trains longer."
@@ -92,6 +98,11 @@ class Settings:
     epochs: float | None = knob(None, TUNING, "Passes over the rows; by default 1 to 5.", gt=0)
     learning_rate: float | None = knob(None, TUNING, "Peak rate; by default, by model size.", gt=0)
     batch_size: int | None = knob(None, TUNING, "Rows in a step; 32, or fewer long ones.", ge=1)
+    batch_tokens: int | None = knob(None, TUNING, "Tokens in a step, in place of rows.", ge=1)
+    optimizer: Literal["adamw", "muon"] | None = knob(
+        None, TUNING, "By default, muon to pretrain or translate from scratch."
+    )
+    average: float = knob(0.0, TUNING, "Also try the mean of this last share of steps.", ge=0, le=1)
     schedule: Schedule = knob("linear", TUNING, "How the rate falls after the warm-up.")
     warmup: float = knob(0.1, TUNING, "Share of the run spent warming up.", ge=0, lt=1)
     cycles: int = knob(3, TUNING, "Cycles of the cyclical schedule.", ge=1)
@@ -111,11 +122,19 @@ class Settings:
         0.0, REGULARISING, "Inside the feed-forward layers.", ge=0, le=0.9
     )
 
-    arch: Literal["tiny", "small", "base"] | None = knob(
-        None, SCRATCH, "Train this preset from scratch, without a base."
+    arch: str | None = knob(
+        None, SCRATCH, "Presets, such as small+rope, or a TOML file. Without --base, from scratch."
     )
     init: Initialisation = knob("normal", SCRATCH, "How the weights start.")
     vocab_size: int = knob(8000, SCRATCH, "Most tokens in the learned vocabulary.", ge=300)
+
+    tokenizer: Literal["subword", "character"] = knob("subword", SCRATCH, "What tokens to learn.")
+
+    objective: PretrainingObjective | None = knob(None, PRETRAINING, "What to predict.")
+    masks: Literal["dynamic", "static"] = knob(
+        "dynamic", PRETRAINING, "Whether each pass hides other tokens."
+    )
+    mask_share: float = knob(0.15, PRETRAINING, "Share of the tokens hidden.", gt=0, le=0.5)
 
     device: str = knob("auto", MACHINE, "auto, cpu, cuda, cuda:N or mps.")
     threads: int | None = knob(None, MACHINE, "CPU threads.", ge=1, le=1024)
@@ -127,6 +146,23 @@ class Settings:
     checkpoint_seconds: float = knob(60.0, MACHINE, "Seconds between checkpoints.", ge=0)
 
     plan: Plan | None = None  # only in a replay file
+
+    @property
+    def from_scratch(self) -> bool:
+        return self.arch is not None and self.base is None
+
+
+# The settings that mean nothing in each kind of job.
+_OF_PRETRAINING = {"objective", "masks", "mask_share"}
+_OF_LABELS = {
+    *("group", "time", "truncate", "augment", "effort", "pooling", "pairs", "head_c"),
+    *("class_weights", "precision", "unfamiliar_share", "retain", "plan"),
+}
+UNUSED = {
+    "labels": _OF_PRETRAINING | {"prefix"},
+    "translation": _OF_PRETRAINING | _OF_LABELS,
+    "pretraining": _OF_LABELS | {"label", "task", "prefix", "no_report", "label_smoothing"},
+}
 
 
 def changed_in(settings: Settings, *groups: str) -> list[str]:

@@ -10,6 +10,9 @@ from torch import Tensor, nn
 
 from headwise.errors import InputError
 from headwise.models.encoder import Encoder
+from headwise.nn import Embeddings, Stack
+from headwise.nn.experts import Router
+from headwise.spec.model import EncoderSpec
 from headwise.spec.settings import Settings
 
 
@@ -58,30 +61,35 @@ class LowRank(nn.Module):
         return self.original
 
 
-def check_adaptable(layers: int, settings: Settings) -> None:
-    if settings.freeze_layers > layers:
-        raise InputError(f"--freeze-layers is {settings.freeze_layers}; the base has {layers}.")
+def check_adaptable(spec: EncoderSpec, settings: Settings) -> None:
+    if (frozen := settings.freeze_layers) > spec.layers:
+        raise InputError(f"--freeze-layers is {frozen}; the base has {spec.layers}.")
+    if frozen and spec.shared_layers:
+        raise InputError("--freeze-layers would freeze all of this base, whose layers are one.")
 
 
 @contextmanager
-def adapted(model: Encoder, settings: Settings, token_ids: NDArray[np.int32]) -> Iterator[None]:
-    """Inside the block, `model` reads only `token_ids` and trains what `settings` say."""
+def adapted(
+    model: Encoder, settings: Settings, token_ids: NDArray[np.int32] | None = None
+) -> Iterator[None]:
+    """Inside the block, `model` trains what `settings` say, and reads only `token_ids` if given."""
     swapped: dict[str, UsedRows | LowRank] = {}
     model.requires_grad_(not settings.lora_rank)
     model.head.requires_grad_(True)
-    if settings.freeze_layers:
-        model.embeddings.requires_grad_(False)
-        model.stack.blocks[: settings.freeze_layers].requires_grad_(False)
-    if settings.lora_rank:
-        for index in range(settings.freeze_layers, len(model.stack.blocks)):
-            for name, layer in model.stack.blocks[index].named_modules(
-                prefix=f"stack.blocks.{index}"
-            ):
-                if isinstance(layer, nn.Linear):
-                    swapped[name] = LowRank(layer, settings.lora_rank, settings.lora_alpha)
-    elif not settings.freeze_layers and isinstance(model.embeddings.tokens, nn.Embedding):
+    for name, part in model.named_children():
+        if isinstance(part, Embeddings) and settings.freeze_layers:
+            part.requires_grad_(False)
+        if not isinstance(part, Stack):
+            continue
+        frozen = {*part.blocks[: settings.freeze_layers].requires_grad_(False).modules()}
+        for path, layer in part.named_modules(prefix=name) if settings.lora_rank else ():
+            read_directly = isinstance(layer, Router) or ".positions." in path
+            if isinstance(layer, nn.Linear) and layer not in frozen and not read_directly:
+                swapped[path] = LowRank(layer, settings.lora_rank, settings.lora_alpha)
+    table = model.embeddings.tokens
+    if token_ids is not None and isinstance(table, nn.Embedding) and table.weight.requires_grad:
         used = torch.from_numpy(np.flatnonzero(np.bincount(token_ids)))
-        swapped["embeddings.tokens"] = UsedRows(model.embeddings.tokens, used)
+        swapped["embeddings.tokens"] = UsedRows(table, used)
     for name, module in swapped.items():
         model.set_submodule(name, module)
     try:

@@ -9,34 +9,58 @@ from headwise.spec.settings import PairMode, Settings, TaskName
 THOROUGH_TIME_LIMIT = "55m"
 WINDOW = 256
 _TOKENS_IN_A_STEP = 4096
+_FEWEST_STEPS_IN_AN_EPOCH = 30
 
 
 def pair_mode(settings: Settings, task: TaskName) -> PairMode:
     return settings.pairs or ("apart" if task == "regress" else "joint")
 
 
-def resolved(settings: Settings, encoder: EncoderSpec, lengths: Rows) -> Settings:
-    """With a value for each setting of fine-tuning. `lengths` are those of the training texts."""
+def resolved(
+    settings: Settings, encoder: EncoderSpec, lengths: Rows, novice: bool = False
+) -> Settings:
+    """With a value for each setting of fine-tuning. `lengths` are those of the training texts.
+    A `novice` has read no more than its user gave it, if anything, and has much left to learn."""
     batch_size = min(max(round(_TOKENS_IN_A_STEP / lengths.mean()), 2), 32)
     return replace(
         settings,
-        batch_size=settings.batch_size or batch_size,
-        epochs=settings.epochs or float(_epochs(settings, len(lengths) / batch_size)),
-        learning_rate=settings.learning_rate or _learning_rate(settings, encoder),
+        batch_size=None if settings.batch_tokens else settings.batch_size or batch_size,
+        epochs=settings.epochs or float(_epochs(settings, len(lengths) / batch_size, novice)),
+        learning_rate=settings.learning_rate or _learning_rate(settings, encoder, novice),
     )
 
 
-def _epochs(settings: Settings, steps: float) -> int:
+def for_language(settings: Settings, encoder: EncoderSpec, tokens: int, novice: bool) -> Settings:
+    """The same for pretraining and translation, on `tokens` of training text."""
+    translating = settings.task == "translate"
+    batch = _TOKENS_IN_A_STEP if novice and translating else 2048
+    batch = min(batch, max(tokens // _FEWEST_STEPS_IN_AN_EPOCH, 128))
+    optimizer = settings.optimizer or ("muon" if novice else "adamw")
+    rate = 2 * _learning_rate(settings, encoder, False) if translating else 0.0
+    if novice:
+        rate = (
+            0.025 if optimizer == "adamw" else 0.11 if translating else 0.17
+        ) / encoder.width**0.5
+    epochs = {None: 16, "causal": 6}.get(settings.objective, 40) if novice else 3
+    return replace(
+        settings,
+        batch_tokens=None if settings.batch_size else settings.batch_tokens or batch,
+        optimizer=optimizer,
+        epochs=settings.epochs or float(epochs),
+        learning_rate=settings.learning_rate
+        or float(f"{rate or _learning_rate(settings, encoder, False):.2g}"),
+    )
+
+
+def _epochs(settings: Settings, steps: float, novice: bool) -> int:
     """By the steps in one."""
     usual = 5 if steps < 47 else 3 if steps < 156 else 2 if steps < 3125 else 1
-    if settings.arch is not None:
-        usual *= 4
-    return 2 * usual if settings.effort == "thorough" else usual
+    return usual * (4 if novice else 1) * (2 if settings.effort == "thorough" else 1)
 
 
-def _learning_rate(settings: Settings, encoder: EncoderSpec) -> float:
+def _learning_rate(settings: Settings, encoder: EncoderSpec, novice: bool) -> float:
     """Larger models need gentler steps: 2e-4 for a six-layer MiniLM, and 5e-5 for BERT-base."""
-    if settings.arch is not None:
+    if novice:
         rate = 0.2 / encoder.width
     else:
         rate = min(2e-4 * (384 * 6) / (encoder.width * encoder.layers), 5e-4)

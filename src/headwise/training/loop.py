@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict, dataclass, field
 from typing import Any, Protocol
 
@@ -10,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from headwise import console
+from headwise import console, nn
 from headwise.data.batching import RowOrder, by_length
 from headwise.data.examples import Rows
 from headwise.errors import InputError, listing
@@ -23,6 +24,8 @@ from headwise.training.schedules import rate_factor
 
 _FAILURES_BEFORE_ROLLBACK = 3
 _MOST_ROLLBACKS = 5
+_MOST_AVERAGED = 20
+_CURVE_POINTS = 40
 _RATE_AFTER_ROLLBACK = 0.25
 _FP16_LOSS_SCALE = 1024.0
 
@@ -34,7 +37,7 @@ class Validation:
 
     def __str__(self) -> str:
         shown = [f"{name} {value:.3f}" for name, value in self.metrics.items()]
-        return ", ".join([*shown, f"error {self.error:.4f}"])
+        return ", ".join(shown if "loss" in self.metrics else [*shown, f"error {self.error:.4f}"])
 
 
 class Task(Protocol):
@@ -69,13 +72,34 @@ class State:
     rollbacks: int = 0
     best_error: float = math.inf
     best_step: int = 0
+    best_metrics: dict[str, float] = field(default_factory=dict)
     lowest_error: float = math.inf
     validations_without_gain: int = 0
     stopped: bool = False
+    averaged: int = 0  # checkpoints in the mean
+    kept_average: bool = False
     rows_seen: int = 0
     step_seconds: float = 0.0
     losses: list[float] = field(default_factory=list)  # of each step that was applied
     history: list[dict[str, Any]] = field(default_factory=list)
+
+    def record(self) -> dict[str, Any]:
+        """For the report."""
+        losses = np.array(self.losses)
+        stretches = [at for at in np.array_split(np.arange(len(losses)), _CURVE_POINTS) if len(at)]
+        return {
+            "steps": self.step,
+            "best_step": self.best_step if self.history else self.step,
+            "skipped_steps": self.skipped_steps,
+            "rollbacks": self.rollbacks,
+            "rows_per_second": self.rows_seen / self.step_seconds if self.step else None,
+            "history": self.history,
+            "losses": [[int(at[-1]) + 1, round(float(losses[at].mean()), 5)] for at in stretches],
+        }
+
+
+def row_order(lengths: Rows, settings: Settings) -> RowOrder:
+    return RowOrder(lengths, settings.batch_size, settings.batch_tokens, settings.seed)
 
 
 class Loop:
@@ -91,11 +115,13 @@ class Loop:
         self.task, self.settings, self.pacer = task, settings, pacer
         self.state = State(loss_scale=_FP16_LOSS_SCALE if dtype == torch.float16 else 1.0)
         self._peak_rate, self._dtype, self._checkpoints = peak_rate, dtype, checkpoints
-        self._optimizer = Optimizer(task.model, settings)
+        self._optimizer = Optimizer(task.model, settings, dtype)
+        self._has_experts = any(isinstance(m, nn.SwitchFeedForward) for m in task.model.modules())
         self._weights = self._optimizer.parameters
         self._best = {name: p.detach().clone() for name, p in self._weights.items()}
         self._device = next(iter(self._weights.values())).device
-        self._order = RowOrder(len(task.lengths), settings.batch_size or 32, settings.seed)
+        self._order = row_order(task.lengths, settings)
+        self._mean: dict[str, Tensor] = {}
 
     def run(self, title: str = "Training", error_to_beat: float = math.inf) -> State:
         """Leaves the model with the best weights, which are its starting ones if no validation
@@ -115,6 +141,7 @@ class Loop:
                 self.pacer.keep_time(state.step, seconds, tokens, validation_share)
                 note = "" if state.recent_loss is None else f"loss {state.recent_loss:.3f}"
                 advance(state.step, self.pacer.at(state.step).steps, note)
+                self._add_to_mean()
                 if self._finished or state.step % self._order.steps_per_epoch == 0:
                     self._validate()
                 interrupted = interrupt.is_set()
@@ -122,6 +149,9 @@ class Loop:
                     self._save(self._checkpoints)
                 if interrupted:
                     raise KeyboardInterrupt
+        if state.averaged > 1 and state.history:
+            self._load(self._mean)
+            self._validate(of_mean=True)
         if state.history:
             self._load(self._best)
         if state.skipped_steps:
@@ -132,6 +162,16 @@ class Loop:
     @property
     def _finished(self) -> bool:
         return self.state.stopped or self.state.step >= self.pacer.at(self.state.step).steps
+
+    @torch.no_grad()
+    def _add_to_mean(self) -> None:
+        state, share = self.state, self.settings.average
+        due = 1 - share + share * (state.averaged + 0.5) / _MOST_AVERAGED
+        if share and state.progress >= due:
+            state.averaged += 1
+            self._mean = self._mean or {name: p.clone() for name, p in self._weights.items()}
+            for name, mean in self._mean.items():
+                mean.lerp_(self._weights[name], 1 / state.averaged)
 
     def _step(self, rows: Rows) -> None:
         state, settings = self.state, self.settings
@@ -167,15 +207,19 @@ class Loop:
             budget = self.pacer.at(step).token_budget
             for part in by_length(rows, self.task.lengths, budget, self.settings.micro_batch):
                 try:
-                    with autocast(self._device, self._dtype):
+                    with autocast(self._device, self._dtype), self._balancing() as balancing:
                         loss = self.task.loss_sum(part, budget) / count
-                    (loss * self.state.loss_scale).backward()
+                    whole = loss + sum(balancing) * len(part) / len(rows) if balancing else loss
+                    (whole * self.state.loss_scale).backward()
                 except torch.OutOfMemoryError:
                     self._shrink_micro_batch(part, budget)
                     break
                 total += loss.detach()
             else:
                 return float(total)
+
+    def _balancing(self) -> AbstractContextManager[list[Tensor]]:
+        return nn.balancing_losses(self.task.model) if self._has_experts else nullcontext([])
 
     def _seed(self, step: int) -> None:
         seed = int(np.random.SeedSequence([self.settings.seed, step, 1]).generate_state(1)[0])
@@ -222,19 +266,23 @@ class Loop:
             f"{state.best_step:,} and {'stopped' if state.stopped else 'went on at ' + rate}."
         )
 
-    def _validate(self) -> None:
+    def _validate(self, of_mean: bool = False) -> None:
         state, result = self.state, self.task.validate()
         if result is None:
             return
         epoch = state.step / self._order.steps_per_epoch
         error = result.error if math.isfinite(result.error) else None
-        state.history.append(
-            {"step": state.step, "loss": state.recent_loss, "error": error, **result.metrics}
-        )
-        loss = "" if state.recent_loss is None else f"loss {state.recent_loss:.3f}; "
-        console.say(f"Epoch {epoch:.3g}: {loss}validation {result}")
+        if of_mean:
+            console.say(f"Mean of {state.averaged} late checkpoints: validation {result}")
+        else:
+            state.history.append(
+                {**result.metrics, "step": state.step, "loss": state.recent_loss, "error": error}
+            )
+            loss = "" if state.recent_loss is None else f"loss {state.recent_loss:.3f}; "
+            console.say(f"Epoch {epoch:.3g}: {loss}validation {result}")
         if result.error < state.best_error:
             state.best_error, state.best_step = result.error, state.step
+            state.best_metrics, state.kept_average = result.metrics, of_mean
             with torch.no_grad():
                 for name, parameter in self._weights.items():
                     self._best[name].copy_(parameter)
@@ -258,6 +306,7 @@ class Loop:
             "weights": self._weights,
             "moments": self._optimizer.moments(),
             "best": self._best,
+            "mean": self._mean,
         }
         facts = {"state": asdict(self.state), "revisions": self.pacer.revisions}
         checkpoints.save(self.state.step, sections, facts)
@@ -270,6 +319,7 @@ class Loop:
         self._optimizer.load_moments(sections.get("moments", {}))
         for name, best in self._best.items():
             best.copy_(sections["best"][name])
+        self._mean = {n: t.to(self._device, copy=True) for n, t in sections.get("mean", {}).items()}
         self.state = State(**facts["state"])
         budget_here = self.pacer.revisions[0].token_budget
         self.pacer.revisions[:] = [Revision(*revision) for revision in facts["revisions"]]

@@ -3,12 +3,13 @@ warning, so this is worked out before training."""
 
 import torch
 
-from headwise import console
+from headwise import console, nn
 from headwise.errors import InputError
 from headwise.models.encoder import Encoder
 from headwise.models.runner import best_token_budget
 from headwise.runtime.machine import free_bytes, resident_bytes
 from headwise.spec.config import size_in_bytes
+from headwise.spec.model import ModelSpec
 from headwise.spec.settings import Settings
 
 _KERNEL_CACHES = 300 << 20
@@ -24,19 +25,25 @@ def _room(device: torch.device, limit: str | None) -> int:
     return free if limit is None else min(free, size_in_bytes(limit) - used)
 
 
-def fit_to_memory(model: Encoder, settings: Settings, longest: int, dtype: torch.dtype) -> int:
-    """The token budget. Turns on gradient checkpointing if the longest row needs it."""
-    spec, device = model.spec.encoder, next(model.parameters()).device
-    trained = sum(p.numel() for p in model.parameters() if p.requires_grad)
-    fixed = _KERNEL_CACHES + 4 * 5 * trained  # weight, gradient, two moments and the best copy
+def bytes_per_token(model: ModelSpec, longest: int, itemsize: int) -> dict[bool, float]:
+    """In training, by whether activations are recomputed."""
+    spec = model.encoder
     # What a block keeps for its backward pass, for one token.
-    values = 10 * spec.width + 4 * spec.feed_forward + 2 * spec.heads * longest
-    per_block = _FRAGMENTATION * (dtype.itemsize * values + 4 * 2 * spec.width)
-    per_token = {
-        False: per_block * (spec.layers + 1),
-        True: per_block * 2 + 4 * spec.width * spec.layers,
+    values = 10 * spec.width + 4 * spec.feed_forward + 2 * spec.heads * spec.span(longest)
+    layers = max(spec.layers, model.writer.layers)  # a token is on one side or the other
+    per_block = _FRAGMENTATION * (itemsize * values + 4 * 2 * spec.width)
+    return {
+        False: per_block * (layers + 1),
+        True: per_block * 2 + 4 * spec.width * layers,
     }
 
+
+def fit_to_memory(model: Encoder, settings: Settings, longest: int, dtype: torch.dtype) -> int:
+    """The token budget. Turns on gradient checkpointing if the longest row needs it."""
+    device = model.device
+    trained = sum(p.numel() for p in model.parameters() if p.requires_grad)
+    fixed = _KERNEL_CACHES + 4 * 5 * trained  # weight, gradient, two moments and the best copy
+    per_token = bytes_per_token(model.spec, longest, dtype.itemsize)
     room = _room(device, settings.memory_limit) - fixed
     recompute = settings.gradient_checkpointing or room < per_token[False] * longest
     fitting = int(room / per_token[recompute])
@@ -48,7 +55,9 @@ def fit_to_memory(model: Encoder, settings: Settings, longest: int, dtype: torch
         )
     if recompute and not settings.gradient_checkpointing:
         console.say("Memory is short, so activations are recomputed in the backward pass.")
-    model.stack.gradient_checkpointing = recompute
+    for part in model.children():
+        if isinstance(part, nn.Stack):
+            part.gradient_checkpointing = recompute
     # A power of two, so that small changes in free memory do not change the result.
     fitting = 1 << (fitting.bit_length() - 1)
     return min(settings.token_budget or best_token_budget(device), fitting)

@@ -1,4 +1,4 @@
-"""AdamW with clipping, which never applies a gradient that is not finite."""
+"""AdamW, alone or beside Muon, with clipping. It never applies a gradient that is not finite."""
 
 import math
 from collections.abc import Mapping
@@ -7,26 +7,40 @@ import torch
 from torch import Tensor
 
 from headwise.spec.settings import Settings
+from headwise.training.muon import Muon
 
 
 class Optimizer:
-    def __init__(self, model: torch.nn.Module, settings: Settings) -> None:
+    def __init__(self, model: torch.nn.Module, settings: Settings, dtype: torch.dtype) -> None:
         self.parameters = {n: p for n, p in model.named_parameters() if p.requires_grad}
         # Tables are not decayed: a row that no text uses then stays as it is, and can be left out.
         tables = {id(m.weight) for m in model.modules() if isinstance(m, torch.nn.Embedding)}
         matrices = {id(p) for p in self.parameters.values() if p.dim() > 1} - tables
+        for_muon = {
+            name: p
+            for name, p in self.parameters.items()
+            if settings.optimizer == "muon" and ".blocks." in name and ".router." not in name
+            if id(p) in matrices and p.dim() == 2
+        }
+        others = [p for name, p in self.parameters.items() if name not in for_muon]
         groups = [
             {
-                "params": [p for p in self.parameters.values() if (id(p) in matrices) == decayed],
+                "params": [p for p in others if (id(p) in matrices) == decayed],
                 "weight_decay": settings.weight_decay * decayed,
             }
             for decayed in (True, False)
         ]
-        self._adamw = torch.optim.AdamW(groups, betas=(settings.beta1, settings.beta2), fused=True)
+        adamw = torch.optim.AdamW(groups, betas=(settings.beta1, settings.beta2), fused=True)
+        self._all: list[torch.optim.Optimizer] = [adamw]
+        if for_muon:
+            exact = dtype if dtype == torch.bfloat16 else torch.float32
+            self._all.append(Muon(for_muon.values(), settings.weight_decay, exact))
+        self._states = {name: self._all[name in for_muon].state for name in self.parameters}
         self._clip = settings.clip or math.inf
 
     def zero_grad(self) -> None:
-        self._adamw.zero_grad()
+        for parameter in self.parameters.values():
+            parameter.grad = None
 
     def step(self, rate: float, loss_scale: float = 1.0) -> bool:
         """Whether the gradient was finite, and so applied."""
@@ -37,23 +51,25 @@ class Optimizer:
         factor = min(1.0, self._clip / (norm + 1e-6)) / loss_scale
         if factor != 1:
             torch._foreach_mul_(gradients, factor)
-        for group in self._adamw.param_groups:
-            group["lr"] = rate
-        self._adamw.step()
+        for optimizer in self._all:
+            for group in optimizer.param_groups:
+                group["lr"] = rate
+            optimizer.step()
         return True
 
     def forget_moments(self) -> None:
-        self._adamw.state.clear()
+        for optimizer in self._all:
+            optimizer.state.clear()
 
     def moments(self) -> dict[str, Tensor]:
         return {
             f"{name}:{key}": value
             for name, parameter in self.parameters.items()
-            for key, value in self._adamw.state.get(parameter, {}).items()
+            for key, value in self._states[name].get(parameter, {}).items()
         }
 
     def load_moments(self, moments: Mapping[str, Tensor]) -> None:
         for joined, value in moments.items():
             name, _, key = joined.partition(":")
             parameter = self.parameters[name]
-            self._adamw.state[parameter][key] = value.to(parameter.device, copy=True)
+            self._states[name][parameter][key] = value.to(parameter.device, copy=True)

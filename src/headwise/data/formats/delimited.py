@@ -34,7 +34,7 @@ def delimited_chunks(source: Source, usual: str | None, whole: bool) -> Iterator
         dialect = _ONE_COLUMN
         layout = find_layout(source, _head(source, dialect, []))
     else:
-        yield from _plain_lines(source)
+        yield from line_chunks(source)
         return
     if dialect.separator != usual and len(layout.names) > 1:
         separator = SEPARATORS.get(dialect.separator, repr(dialect.separator))
@@ -92,7 +92,7 @@ def _holds_labels(column: Column) -> bool:
     return column.is_numeric or (not column.is_prose and (column.repeats or codes))
 
 
-def _plain_lines(source: Source) -> Iterator[Table]:
+def line_chunks(source: Source) -> Iterator[Table]:
     def rows() -> Iterator[list[str]]:
         for number, line in source.lines():
             source.check_cell(number, len(line))

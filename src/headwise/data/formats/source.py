@@ -29,6 +29,7 @@ class Options:
     sheet: str | None = None
     header: bool | None = None
     names: tuple[str, ...] = ()  # expected columns: a line that holds them is the header
+    lines: bool = False  # whether a text file is just lines, whatever they look like
     silent: bool = False  # for a look at a file that is read again later
 
 

@@ -1,0 +1,82 @@
+"""The int8 graphs of a model that writes: one step of it, and its encoder if it has one."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from headwise.exporting.int8 import Indexed, in_int8, packed_inputs
+from headwise.exporting.tracing import write_onnx
+from headwise.models.language import LanguageModel
+from headwise.nn.layout import Lanes
+from headwise.runtime.folder import ENCODER_GRAPH, GRAPH
+from headwise.runtime.graph_decoding import cache_names
+
+
+class _Reader(torch.nn.Module):
+    def __init__(self, model: LanguageModel, longest: int) -> None:
+        super().__init__()
+        self.model, self._longest = model, longest
+
+    def forward(
+        self,
+        ids: Tensor,
+        types: Tensor,
+        positions: Tensor,
+        slots: Tensor,
+        tokens: Tensor,
+        mask: Tensor,
+    ) -> list[Tensor]:
+        read = self.model.read(ids, Indexed(positions, slots, tokens, mask, self._longest))
+        return [part for (lanes,) in read for part in lanes.parts]
+
+
+class _Step(torch.nn.Module):
+    """`mask` is that of the sources, or of a causal model's own tokens."""
+
+    def __init__(self, model: LanguageModel) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(
+        self,
+        ids: Tensor,
+        order: Tensor,
+        mask: Tensor,
+        past: list[Tensor],
+        read: Sequence[Tensor] = (),
+    ) -> list[Tensor]:
+        spec, sources = self.model.spec, None
+        past = [part.index_select(0, order.flatten()) for part in past]
+        if spec.decoder:
+            pairs = zip(read[::2], read[1::2], strict=True)
+            sources = [[Lanes(pair, mask[:, None, None], ids)] for pair in pairs]
+        logs, present = self.model.step(ids, None if spec.decoder else mask, past, sources)
+        return [logs, *present]
+
+
+def write_decoder(original: LanguageModel, folder: Path, longest: int) -> None:
+    """`longest` is the length of a source."""
+    model, spec = in_int8(original), original.spec
+
+    def cache(kind: str, rows: tuple[int, str], length: tuple[int, str]) -> dict[str, Any]:
+        shape = rows[0], spec.writer.heads, length[0], spec.writer.width_of_head
+        axes = rows[1], None, length[1]
+        return {kind: ([torch.zeros(shape) for _ in cache_names(kind, spec)], axes)}
+
+    new, mask = (4, "new"), (torch.ones(6, 11, dtype=torch.bool), ("row", "token"))
+    if spec.decoder:
+        new, mask = (1, ""), (torch.ones(2, 9, dtype=torch.bool), ("source", "place"))
+        names, path = cache_names("read", spec), folder / ENCODER_GRAPH
+        write_onnx(_Reader(model, longest), packed_inputs(spec), names, path, split=True)
+    inputs = {
+        "ids": (torch.zeros(2, 3, new[0], dtype=torch.int64), ("source", "beam", new[1])),
+        "order": (torch.zeros(2, 3, dtype=torch.int64), ("source", "beam")),
+        "mask": mask,
+        **cache("past", (5, "earlier_row"), (7, "earlier")),
+        **(cache("read", (2, "source"), (9, "place")) if spec.decoder else {}),
+    }
+    outputs = ["log_probabilities", *cache_names("present", spec)]
+    write_onnx(_Step(model), inputs, outputs, folder / GRAPH, split=True)

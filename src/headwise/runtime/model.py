@@ -1,0 +1,190 @@
+"""What every model does with a user's rows: find their text, and stream the answers out."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import chain
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+from headwise import console
+from headwise.data.columns import holds_predictions, text_columns
+from headwise.data.examples import read_texts
+from headwise.data.reading import Options, known_format, read_chunks, read_tables
+from headwise.data.table import Table, from_object
+from headwise.data.tokenizing import Tokenizer
+from headwise.data.writing import Chunks, check_output, write_results
+from headwise.errors import InputError, listing
+from headwise.runtime.codecs import Prediction
+from headwise.runtime.files import locked, refuse_overlap, replacing
+from headwise.runtime.folder import Card
+from headwise.runtime.running import Runner, warn_of_cuts
+from headwise.runtime.splits import SplitRecord
+
+Names = str | Sequence[str] | None
+
+
+class Chunk(NamedTuple):
+    table: Table
+    texts: list[str]
+    results: list[Prediction]
+
+
+class Model(ABC):
+    """In its methods, `reading` is any of `encoding`, `sheet` and `header`."""
+
+    def __init__(
+        self, card: Card, tokenizer: Tokenizer, runner: Runner, splits: SplitRecord | None
+    ) -> None:
+        self.card, self.tokenizer, self.runner, self.splits = card, tokenizer, runner, splits
+        self.revision: str | None = None  # of a model from the hub
+        self.report: dict[str, Any] | None = None  # set on a model that `train` or `shrink` returns
+
+    @property
+    def knows_its_rows(self) -> bool:
+        """Whether every row that it or an ancestor has seen is on record."""
+        origin = self.card.origin
+        return self.splits is not None and (origin is None or origin.ancestors_recorded)
+
+    def predict(self, data: Any, *, text: Names = None, **reading: Any) -> list[Prediction]:
+        """A prediction for each row of a file, table or list of texts, or for one text."""
+        return [row for chunk in self.stream(data, text=text, **reading) for row in chunk.results]
+
+    def predict_to(
+        self,
+        data: Any,
+        out: str | os.PathLike[str],
+        *,
+        text: Names = None,
+        overwrite: bool = False,
+        **reading: Any,
+    ) -> int:
+        """Write each row with its prediction to the file `out`, and return how many there were."""
+        out, source, rows = Path(out), self._source(data), 0
+        refuse_overlap(out, [source] if isinstance(source, Path) else [])
+
+        def counted(chunks: Iterable[Chunk]) -> Iterator[tuple[Table, list[Prediction]]]:
+            nonlocal rows
+            for chunk in chunks:
+                rows += len(chunk.results)
+                yield chunk.table, chunk.results
+
+        with locked(out):
+            self._check_output(out, source, self._options(text, None, reading), overwrite)
+            chunks = self.stream(source, text=text, **reading)
+            first = next(chunks)
+            with replacing(out) as partial, partial.open("wb") as file:
+                self._write(file, out, counted(chain([first], chunks)), next(iter(first.texts), ""))
+        return rows
+
+    def stream(self, data: Any, *, text: Names = None, **reading: Any) -> Iterator[Chunk]:
+        """Runs of rows with their predictions, so that a file need not fit in memory."""
+        source, options = self._source(data), self._options(text, None, reading)
+        tables = read_chunks(source, options) if isinstance(source, Path) else [source]
+        columns, rows, cut = None, 0, 0
+        with console.progress("Predicting") as advance:
+
+            def counted(done: int) -> None:
+                advance(rows + done, None, "rows")
+
+            for table in tables:
+                if columns is None:
+                    columns = self._text_columns(table, as_names(text))
+                    if table is not source:
+                        console.say(f"Reading text from {listing(columns)}.")
+                texts = read_texts(table, columns, self.card.task)
+                results, cut_here = self._answer(texts, counted)
+                rows, cut = rows + len(texts), cut + cut_here
+                yield Chunk(table, texts, results)
+        self._warn_of_cuts(cut, rows)
+
+    def tables(
+        self, data: Any, text: Names = None, label: Names = None, **reading: Any
+    ) -> list[Table]:
+        return read_tables(data, self._options(text, label, reading))
+
+    def texts(self, table: Table, text: Names = None) -> tuple[list[str], list[str]]:
+        """What the model reads from each row, and the columns that it comes from."""
+        columns = self._text_columns(table, as_names(text))
+        return read_texts(table, columns, self.card.task), columns
+
+    def _options(self, text: Names, label: Names, reading: dict[str, Any]) -> Options:
+        own = self.card.columns
+        expected = [*(as_names(text) or (own.text if own else ())), *as_names(label)]
+        return Options(names=tuple(expected), **reading)
+
+    def _source(self, data: Any) -> Path | Table:
+        """A string is a text unless it is named like a data file and could be one."""
+        is_named = isinstance(data, str) and len(data) < 250 and known_format(Path(data))
+        if isinstance(data, os.PathLike) or (is_named and (" " not in data or Path(data).exists())):
+            return Path(data)
+        if isinstance(data, str) and data.strip(" ./") and len(data) < 250 and os.path.isdir(data):  # noqa: PTH112 (never raises)
+            if not {"/", os.sep} & {*data}:
+                raise InputError(
+                    f"{data!r} is a folder. Pass './{data}', or [{data!r}] for a text."
+                )
+            return Path(data)
+        if isinstance(data, Table):
+            return data
+        own = self.card.columns
+        rows = [data] if isinstance(data, str) else data
+        if self.card.task == "tag" and isinstance(rows, list) and {*map(type, rows)} == {list}:
+            rows = {"tokens": rows}
+        return from_object(rows, own.text if own else ["text", "text_pair"])
+
+    def _text_columns(self, table: Table, named: list[str], label: Sequence[str] = ()) -> list[str]:
+        """Those named, else those that the model was trained on, else the evident ones."""
+        own = self.card.columns
+        if own is None:
+            return text_columns(table, named, label, 1 if self.card.task == "tag" else None)
+        labels = label or if_present(own.label_columns, table)
+        return text_columns(table, named or if_present(own.text, table), labels, len(own.text))
+
+    def _check_output(self, out: Path, source: Path | Table, options: Options, force: bool) -> None:
+        check_replaceable(out, force)
+        check_output(out, source, options)
+
+    def _write(self, file: IO[bytes], out: Path, chunks: Chunks, first: str) -> None:
+        write_results(file, out, chunks, self._example(first))
+
+    def _warn_of_cuts(self, cut: int, rows: int) -> None:
+        warn_of_cuts(cut, rows, self.tokenizer.framing.max_length)
+
+    @abstractmethod
+    def _answer(
+        self, texts: Sequence[str], advance: Callable[[int], None]
+    ) -> tuple[list[Prediction], int]:
+        """And how many of them were cut."""
+
+    @abstractmethod
+    def _example(self, text: str) -> Prediction:
+        """A result that shows the keys and types of all those for texts like this one."""
+
+
+def as_names(names: Names) -> list[str]:
+    return [names] if isinstance(names, str) else list(names or ())
+
+
+def if_present(names: list[str], table: Table) -> list[str]:
+    """Without a header, `column_2` of one file need not be what it was in another."""
+    return names if table.named and table.columns.keys() >= {*names} else []
+
+
+def check_replaceable(out: Path, overwrite: bool) -> None:
+    if out.is_dir():
+        raise InputError(f"--out {out} is a folder.")
+    if not out.exists():
+        return
+    try:
+        out.open("rb+").close()
+    except OSError as error:
+        raise InputError(
+            f"Cannot write {out}: {error.strerror}. If it is open in Excel, close it."
+        ) from None
+    if overwrite or not out.stat().st_size:
+        return
+    with suppress(InputError):
+        if holds_predictions(next(read_chunks(out, Options(silent=True)))):
+            return
+    raise InputError(f"{out} exists and does not hold predictions. --overwrite replaces it.")

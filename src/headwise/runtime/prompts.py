@@ -1,0 +1,72 @@
+"""Texts as a model that writes is given them. A source that is too long is divided, never cut."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from headwise.data.sentences import halves, sentences
+from headwise.data.tokenizing import Tokenizer
+from headwise.data.tokens import Windows
+from headwise.runtime.folder import Generation
+
+
+@dataclass(frozen=True)
+class Prompts(Windows):
+    """A window for each piece of each text. A blank source has none."""
+
+    gaps: list[list[str]]  # for each text, what came before each of its pieces
+    cut: int = 0  # prompts of a causal model that lost their start
+
+
+def _prompts(rows: list[list[int]], gaps: list[list[str]], cut: int = 0) -> Prompts:
+    windows = Windows.of(rows)
+    return Prompts(windows.ids, windows.lengths, windows.firsts, gaps, cut)
+
+
+def beginnings(texts: Sequence[str], tokenizer: Tokenizer, rules: Generation) -> Prompts:
+    """For a causal model."""
+    room, prefix = tokenizer.framing.max_length, rules.search.prefix or ""
+    bare = tokenizer.bare_ids([prefix + text for text in texts])
+    rows = [tokenizer.around[0] + ids or [rules.start] for ids in bare]
+    cut = sum(len(row) > room for row in rows)
+    return _prompts([row[-room:] for row in rows], [[""]] * len(texts), cut)
+
+
+def sources(texts: Sequence[str], tokenizer: Tokenizer, rules: Generation) -> Prompts:
+    before, after = tokenizer.around
+    room = tokenizer.framing.max_length - len(before + after)
+
+    def size(text: str) -> int:
+        return len(next(tokenizer.bare_ids([text])))
+
+    def fitting(parts: list[str], gap: str, most: int) -> Iterator[tuple[str, str]]:
+        for lead, part in zip([gap, *parts[1::2]], parts[::2], strict=True):
+            if len(part) > 1 and 4 * len(part) > most and size(part) > most:
+                yield from fitting(halves(part), lead, most)
+            elif part:
+                yield lead, part
+
+    def packed(parts: Iterator[tuple[str, str]], most: int) -> list[tuple[str, str]]:
+        runs: list[tuple[str, str]] = []
+        used = most
+        for gap, part in parts:
+            if (used := used + (own := size(part) + 1)) > most:
+                runs.append((gap, part))
+                used = own
+            else:
+                runs[-1] = runs[-1][0], runs[-1][1] + gap + part
+        return runs
+
+    pieces, gaps = [], []
+    for text, ids in zip(texts, tokenizer.bare_ids(texts), strict=True):
+        known = next((job for job in rules.prefixes if text.startswith(job)), "")
+        prefix, body = rules.search.prefix or known, text.removeprefix(known).strip()
+        most = max(room - (size(prefix) + 1 if prefix else 0), 4)
+        found = [("", body)] * bool(body)
+        if rules.by_sentence or len(ids) > most:
+            parts = fitting(sentences(body), "", most)
+            # A summary needs all the context that fits; a translator drops sentences in a long one.
+            singly = rules.by_sentence or prefix.startswith("translate")
+            found = list(parts) if singly else packed(parts, most)
+        gaps.append([gap for gap, _ in found])
+        pieces += [prefix + piece for _, piece in found]
+    return _prompts([before + ids[:room] + after for ids in tokenizer.bare_ids(pieces)], gaps)
