@@ -184,12 +184,12 @@ def step_rate():
 
 def switch():
     text, speeds = DATA / "wikitext2" / "test.txt.gz", {}
-    for arch in ("tiny", "tiny+switch"):
+    for arch in ("tiny", "tiny+switch") * 3:
         report = api.pretrain(
             text, OUT / "lm", objective="causal", arch=arch, epochs=1, quiet=True, overwrite=True
         )
-        speeds[arch] = report["training"]["tokens_per_second"]
-        show(arch, f"{speeds[arch]:,.0f} tokens/s", f"loss {report['metrics']['loss']:.3f}")
+        speeds.setdefault(arch, []).append(rate := report["training"]["tokens_per_second"])
+        show(arch, f"{rate:,.0f} tokens/s", f"loss {report['metrics']['loss']:.3f}")
     model, _, tokenizer, *_ = open_source(str(OUT / "lm"))
     loads = {
         layer: Counter() for layer in model.modules() if isinstance(layer, nn.SwitchFeedForward)
@@ -206,7 +206,7 @@ def switch():
     least = min(counts[n] / counts.total() for counts in loads.values() for n in range(8))
     show(
         "Switch",
-        f"{speeds['tiny'] / speeds['tiny+switch']:.2f}x the step time",
+        f"{median(speeds['tiny']) / median(speeds['tiny+switch']):.2f}x the step time",
         f"least used expert {least:.1%}",
     )
 
@@ -238,7 +238,7 @@ def shakespeare():
             "--arch",
             arch,
             "--epochs",
-            0.5,
+            0.4,
             *more,
             "--out",
             OUT / "lm",
@@ -282,7 +282,7 @@ def pretraining():
 
 
 def reach():
-    """The last word must be tagged with a colour that stands among the first five."""
+    """The last eight words must be tagged with a colour that only the first eight name."""
     recurrent = 'positions = "relative"\nmixer = { kind = "recurrent", segment = 16, memory = 16'
     archs = {
         "window": 'mixer = { kind = "local", radius = 8 }',
@@ -299,10 +299,10 @@ def reach():
             rng.choices([f"{a}{b}" for a in "bcdfg" for b in "aeiou"], k=length),
             rng.choice(colours),
         )
-        words[rng.randrange(5)], words[-1] = colour, "what"
-        return {"tokens": words, "tags": ["O"] * (length - 1) + [f"B-{colour}"]}
+        words[:8], words[-8:] = [colour] * 8, ["what"] * 8
+        return {"tokens": words, "tags": ["O"] * (length - 8) + [f"B-{colour}"] * 8}
 
-    data = {length: [row(length) for _ in range(1500)] for length in (40, 80)}
+    data = {length: [row(length) for _ in range(1000)] for length in (40, 80)}
     for name, text in archs.items():
         (arch := OUT / "arch.toml").write_text(f"width = 64\n{text}")
         reports = (
@@ -310,11 +310,12 @@ def reach():
                 rows,
                 OUT / "model",
                 arch=arch,
-                epochs=6,
+                epochs=8,
                 patience=0,
                 holdout=0.3,
+                init="kaiming",
                 optimizer="muon",
-                learning_rate=0.01,
+                learning_rate=0.005,
                 **QUIET,
             ).report
             for rows in data.values()

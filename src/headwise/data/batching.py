@@ -29,15 +29,17 @@ def by_length(
     return within_budget(longest_first, lengths, token_budget, most_rows)
 
 
-def evenly(lengths: Rows, tokens: int) -> list[Rows]:
+def evenly(lengths: Rows, tokens: int, multiple: int = 1) -> list[Rows]:
     """Every row, longest first, in batches that each hold about the same, and about `tokens`.
+    If there are several, their number is a `multiple`.
 
     A CPU keeps a compiled kernel for each size of batch, so odd remainders would take ever more
     memory in a long file.
     """
     order = np.argsort(-lengths, kind="stable")
     before, total = np.cumsum(lengths[order]) - lengths[order], int(lengths.sum())
-    batch = before * -(-total // tokens) // total
+    count = -(-total // tokens)
+    batch = before * (count + (count > 1) * (-count % multiple)) // total
     return np.split(order, np.flatnonzero(np.diff(batch)) + 1)
 
 

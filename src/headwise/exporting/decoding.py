@@ -43,13 +43,11 @@ class _Step(torch.nn.Module):
     def forward(
         self,
         ids: Tensor,
-        order: Tensor,
         mask: Tensor,
         past: list[Tensor],
         read: Sequence[Tensor] = (),
     ) -> list[Tensor]:
         spec, sources = self.model.spec, None
-        past = [part.index_select(0, order.flatten()) for part in past]
         if spec.decoder:
             pairs = zip(read[::2], read[1::2], strict=True)
             sources = [[Lanes(pair, mask[:, None, None], ids)] for pair in pairs]
@@ -73,9 +71,8 @@ def write_decoder(original: LanguageModel, folder: Path, longest: int) -> None:
         write_onnx(_Reader(model, longest), packed_inputs(spec), names, path, split=True)
     inputs = {
         "ids": (torch.zeros(2, 3, new[0], dtype=torch.int64), ("source", "beam", new[1])),
-        "order": (torch.zeros(2, 3, dtype=torch.int64), ("source", "beam")),
         "mask": mask,
-        **cache("past", (5, "earlier_row"), (7, "earlier")),
+        **cache("past", (6, "row"), (7, "earlier")),
         **(cache("read", (2, "source"), (9, "place")) if spec.decoder else {}),
     }
     outputs = ["log_probabilities", *cache_names("present", spec)]

@@ -9,8 +9,9 @@ from headwise.data.tokens import Windows
 from headwise.metrics.calibration import Floats
 from headwise.models.language import LanguageModel
 from headwise.models.runner import pack
+from headwise.nn import Linear
 from headwise.nn.layout import Lanes
-from headwise.runtime.decoding import Mask
+from headwise.runtime.decoding import Mask, rearranged
 
 
 class _Cache:
@@ -30,20 +31,23 @@ class _Cache:
 
     @torch.inference_mode()
     def reorder(self, rows: Rows, sources: Rows | None) -> None:
-        order = self._tensor(rows.ravel())
-        self._past = [part.index_select(0, order) for part in self._past]
+        self._past = rearranged(self._past, rows.ravel())
         if sources is not None and self._sources is not None:
-            kept = self._tensor(sources)
-            for read in self._sources:
-                parts, visible, positions, _ = read[0]
-                visible = None if visible is None else visible[kept]
-                read[0] = Lanes([part.index_select(0, kept) for part in parts], visible, positions)
+            (first,), *_ = self._sources
+            visible = None if first.visible is None else first.visible[sources]
+            self._sources = [
+                [Lanes(rearranged(lanes.parts, sources), visible, lanes.positions)]
+                for (lanes,) in self._sources
+            ]
 
 
 class TorchDecoder:
     def __init__(self, model: LanguageModel) -> None:
         self.model, self.spec, self.workers = model.eval(), model.spec, 1
         self.weight_bytes = sum(weight.nbytes for weight in model.parameters())
+        for module in model.modules():
+            if isinstance(module, Linear):
+                module.pack()
         self.most_rows = 256 if model.device.type == "cpu" else 1024
 
     @torch.inference_mode()

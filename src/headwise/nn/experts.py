@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-_ROW_MULTIPLE = 32  # CPU kernels are compiled for each shape
+_ROW_MULTIPLE = 64  # CPU kernels are compiled for each shape
 
 
 class Router(nn.Linear):
@@ -24,7 +24,7 @@ class SwitchFeedForward(nn.Module):
     An expert has no capacity. Dropping the overflow would make a text depend on its batch.
     """
 
-    def __init__(self, width: int, experts: Iterable[nn.Module], balance: float = 0.01) -> None:
+    def __init__(self, width: int, experts: Iterable[nn.Module], balance: float = 0.03) -> None:
         super().__init__()
         self.experts = nn.ModuleList(experts)
         self.router = Router(width, len(self.experts), bias=False)

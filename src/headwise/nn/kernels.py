@@ -4,6 +4,7 @@ Shapes: B batch, H heads, Q queries, K keys, D width of a head.
 """
 
 from contextlib import nullcontext
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -19,6 +20,18 @@ _FOR_ANY_SHAPE = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SD
 
 
 class Linear(nn.Linear):
+    _packed: tuple[tuple[int, int], Tensor] | None = None
+
+    def pack(self) -> None:
+        """Keep a copy in the kernel's own order. A few rows at a time, as in decoding, would spend
+        longer on arranging the weights than on multiplying."""
+        if _ONEDNN_IS_FASTER and self.weight.is_cpu and self.weight.dtype == torch.float32:
+            packed = torch.ops.mkldnn._reorder_linear_weight(self.weight.detach(), 16)
+            self._packed = (self.weight.data_ptr(), self.weight._version), packed
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_packed"}
+
     def forward(self, input: Tensor) -> Tensor:
         if (
             _ONEDNN_IS_FASTER
@@ -27,8 +40,11 @@ class Linear(nn.Linear):
             and input.dtype == torch.float32
             and not torch.is_autocast_enabled("cpu")
         ):
-            output: Tensor = torch.ops.mkldnn._linear_pointwise(
-                input, self.weight, self.bias, "none", [], ""
+            weight: Tensor = self.weight
+            if self._packed and self._packed[0] == (weight.data_ptr(), weight._version):
+                weight = self._packed[1]
+            output: Tensor = torch.ops.mkldnn._linear_pointwise.default(
+                input, weight, self.bias, "none", [], ""
             )
             return output
         return functional.linear(input, self.weight, self.bias)

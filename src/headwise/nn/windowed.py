@@ -70,7 +70,7 @@ class LocalAttention(FullAttention):
         reach, count = self.radius, self.global_tokens
         if not torch.compiler.is_exporting():
             reach = min(reach, real.shape[1])
-        size = max(reach // 2, _SMALLEST_BLOCK)
+        size = max(reach, _SMALLEST_BLOCK)
         queries = block_places(real, size)
         keys = block_places(real, size, reach, 0 if self.causal else reach)
         firsts = torch.arange(count, device=q.device)

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from headwise.nn.kernels import Linear
 
-_LOGITS_AT_ONCE = 1 << 21
+_LOGITS_AT_ONCE = 1 << 23
 _FEWEST_ROWS = 256
 
 

@@ -1,6 +1,7 @@
 """What runs a model that writes, a step at a time: torch, or ONNX Runtime."""
 
-from typing import Protocol
+from collections.abc import Iterable
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +12,7 @@ from headwise.metrics.calibration import Floats
 from headwise.runtime.folder import Generation
 from headwise.spec.model import ModelSpec
 
+Array = Any  # of NumPy or of torch
 Mask = NDArray[np.bool_]
 _CACHE_BYTES = 256 << 20
 
@@ -31,6 +33,18 @@ class Decoder(Protocol):
     most_rows: int
 
     def start(self, rows: int, sources: Windows | None, alone: bool) -> Cache: ...
+
+
+def rearranged(arrays: Iterable[Array], rows: Rows) -> list[Array]:
+    """`array[rows]` of each, in place where it fits. Most rows stay put, and are not copied."""
+    moving, results = np.flatnonzero(rows != np.arange(len(rows))), []
+    for array in arrays:
+        if len(rows) > len(array):
+            array = array[rows]
+        elif len(moving):
+            array[moving] = array[rows[moving]]
+        results.append(array[: len(rows)])
+    return results
 
 
 def rows_at_once(decoder: Decoder, tokens: int) -> int:

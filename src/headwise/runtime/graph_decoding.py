@@ -8,9 +8,10 @@ import numpy as np
 from headwise.data.examples import Rows
 from headwise.data.tokens import Windows
 from headwise.metrics.calibration import Floats
-from headwise.runtime.decoding import Mask
+from headwise.runtime.decoding import Mask, rearranged
 from headwise.runtime.folder import ENCODER_GRAPH, GRAPH
 from headwise.runtime.graph import Sessions, feed
+from headwise.runtime.machine import keep_freed_memory
 from headwise.spec.model import ModelSpec
 
 
@@ -27,29 +28,27 @@ class _Cache:
         self._graph, self._read, self._alone = decoder.stepper, read, alone
         empty = np.empty((rows, spec.heads, 0, spec.width_of_head), np.float32)
         self._past = dict.fromkeys(cache_names("past", decoder.spec), empty)
-        self._order = np.arange(rows)[:, None]
 
     def step(self, ids: Rows, mask: Mask | None) -> Floats:
         if mask is None and not self._read:
-            mask = np.ones(
-                (self._order.size, self._past["past_0"].shape[2] + ids.shape[2]), np.bool_
-            )
-        inputs = {"ids": ids, "mask": mask, "order": self._order, **self._past, **self._read}
+            rows, _, earlier, _ = self._past["past_0"].shape
+            mask = np.ones((rows, earlier + ids.shape[2]), np.bool_)
+        inputs = {"ids": ids, "mask": mask, **self._past, **self._read}
         logs, *present = self._graph.run(inputs, self._alone)
         self._past = dict(zip(self._past, present, strict=True))
-        self._order = np.arange(self._order.size).reshape(self._order.shape)
         return np.asarray(logs)
 
     def reorder(self, rows: Rows, sources: Rows | None) -> None:
-        self._order = rows  # the next step gathers them
-        if sources is not None:
-            self._read = {name: array[sources] for name, array in self._read.items()}
+        for arrays, kept in ((self._past, rows.ravel()), (self._read, sources)):
+            if kept is not None:
+                arrays.update(zip(list(arrays), rearranged(arrays.values(), kept), strict=True))
 
 
 class GraphDecoder:
     def __init__(self, folder: Path, spec: ModelSpec, device: str, threads: int | None) -> None:
         self.spec, self.stepper = spec, Sessions(folder / GRAPH, device, threads)
         self._reader = Sessions(folder / ENCODER_GRAPH, device, threads) if spec.decoder else None
+        keep_freed_memory()
         self.workers, self.most_rows = self.stepper.workers, 128
         self.weight_bytes = sum(file.stat().st_size for file in folder.glob("*.onnx*"))
 

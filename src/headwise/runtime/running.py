@@ -47,7 +47,7 @@ def sequences(batch: Windows, spec: ModelSpec) -> tuple[Rows, Rows | None]:
 
 def run_all(runner: Runner, tokens: Windows) -> Floats:
     """The outputs for one or more windows, in their order."""
-    batches = evenly(tokens.lengths, runner.token_budget)
+    batches = evenly(tokens.lengths, runner.token_budget, runner.workers)
     windows = map(tokens.windows, batches)
     if runner.workers > 1 and len(batches) >= runner.workers:
         with ThreadPoolExecutor(runner.workers) as pool:

@@ -15,7 +15,6 @@ from headwise.runtime.decoding import Decoder, Steps, rows_at_once
 from headwise.runtime.folder import Generation
 
 _GROUP = 64
-_IDLE_SHARE = 0.125  # of the rows; dropping each as it ends would copy the cache at every step
 
 
 @dataclass
@@ -135,23 +134,22 @@ class Searcher:
         return int(np.searchsorted(total, rng.random() * total[-1], "right"))
 
     def _singly(self, steps: Steps, outputs: list[Output], left: Rows) -> Iterator[None]:
-        live = np.ones(len(outputs), np.bool_)
         while True:
             logs, left = self._scores(steps, outputs), left - 1
             tokens = logs.argmax(axis=1)
-            for row in np.flatnonzero(live).tolist():
-                if (rng := outputs[row].rng) is not None:
-                    tokens[row] = self._drawn(logs[row], rng)
-                outputs[row].add(int(tokens[row]), float(logs[row, tokens[row]]), self._rules.end)
-            live &= (tokens != self._rules.end) & (left > 0)
+            for row, output in enumerate(outputs):
+                if output.rng is not None:
+                    tokens[row] = self._drawn(logs[row], output.rng)
+                output.add(int(tokens[row]), float(logs[row, tokens[row]]), self._rules.end)
+            live = (tokens != self._rules.end) & (left > 0)
             yield
             if not live.any():
                 return
-            if (kept := _staying(live, left)) is None:
+            if (kept := _staying(live)) is None:
                 steps.follow(tokens[:, None])
             else:
                 steps.follow(tokens[kept, None], kept[:, None], kept)
-                outputs, live, left = [outputs[n] for n in kept], live[kept], left[kept]
+                outputs, left = [outputs[n] for n in kept], left[kept]
 
     def _with_beams(self, steps: Steps, outputs: list[Output], left: Rows) -> Iterator[None]:
         """As in transformers: an output is ranked by its log-probability over length ** penalty."""
@@ -160,7 +158,6 @@ class Searcher:
         added = np.empty((len(outputs), 0), np.int64)  # the tokens of each beam
         ranks = np.full((len(outputs), beams), -np.inf)  # of those that have ended, best first
         winners: dict[int, tuple[list[int], float]] = {}
-        live = np.ones(len(outputs), np.bool_)
         while True:
             tokens, logs = best(self._scores(steps, outputs, added), 2 * beams)
             count, each, left = len(outputs), np.arange(len(outputs))[:, None], left - 1
@@ -169,7 +166,7 @@ class Searcher:
             parents = each * sums.shape[1] + chosen // logs.shape[1]
             tokens, totals = tokens.reshape(count, -1)[each, chosen], totals[each, chosen]
             length = (added.shape[1] + 1) ** (1.0 if penalty is None else penalty)
-            ending = ((tokens == end) | (left == 0)[:, None])[:, :beams] & live[:, None]
+            ending = ((tokens == end) | (left == 0)[:, None])[:, :beams]
             ranked = np.where(ending, totals[:, :beams] / length, -np.inf)
             for n in np.flatnonzero(ranked.max(axis=1) > ranks[:, 0]):
                 at = ranked[n].argmax()
@@ -177,30 +174,28 @@ class Searcher:
                 winners[id(outputs[n])] = whole, float(totals[n, at])
             ranks = -np.sort(-np.hstack([ranks, ranked]), axis=1)[:, :beams]
             going = np.argsort(tokens == end, axis=1, kind="stable")[:, :beams]
+            going = going[each, parents[each, going].argsort(axis=1, kind="stable")]  # fewer move
             tokens, parents, sums = tokens[each, going], parents[each, going], totals[each, going]
-            hope = -np.inf if self._rules.stops_early else sums[:, 0] / length
-            done = live & ((left == 0) | (np.isfinite(ranks[:, -1]) & (hope <= ranks[:, -1])))
+            hope = -np.inf if self._rules.stops_early else sums.max(axis=1) / length
+            done = (left == 0) | (np.isfinite(ranks[:, -1]) & (hope <= ranks[:, -1]))
             for output in (outputs[n] for n in np.flatnonzero(done)):
                 whole, total = winners.get(id(output), ([end], -np.inf))
                 for token in whole:
                     output.add(token, total / len(whole), end)
-            live &= ~done
             yield
-            if not live.any():
+            if done.all():
                 return
-            if (kept := _staying(live, left)) is not None:
-                outputs, live, left, ranks = (
-                    [outputs[n] for n in kept],
-                    live[kept],
-                    left[kept],
-                    ranks[kept],
-                )
+            if (kept := _staying(~done)) is not None:
+                outputs, left, ranks = [outputs[n] for n in kept], left[kept], ranks[kept]
                 tokens, parents, sums = tokens[kept], parents[kept], sums[kept]
             steps.follow(tokens, parents, kept)
             added = np.hstack([added[parents.ravel()], tokens.reshape(-1, 1)])
 
 
-def _staying(live: Any, left: Rows) -> Rows | None:
-    """None while all rows stay. One at its limit must go, since it has no position left."""
-    due = 1 - live.mean() >= _IDLE_SHARE or not left.all()
-    return np.flatnonzero(live) if due else None
+def _staying(live: Any) -> Rows | None:
+    """The last rows fill the gaps, so that few move in the cache. None while all stay."""
+    if (count := int(live.sum())) == len(live):
+        return None
+    kept = np.arange(count)
+    kept[~live[:count]] = count + np.flatnonzero(live[count:])
+    return kept

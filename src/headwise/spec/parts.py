@@ -145,7 +145,7 @@ class Dense(Spec):
 class Switch(Spec):
     kind: Literal["switch"] = "switch"
     experts: Annotated[int, Field(ge=2, le=1024)] = 8
-    balance: NonNegativeFloat = 0.01  # the weight of the balancing loss
+    balance: NonNegativeFloat = 0.03  # of the balancing loss; the paper's 0.01 starves short runs
 
 
 _BY_KIND = Field(discriminator="kind")

@@ -48,7 +48,7 @@ class Pretraining(ABC):
         self._train, self._held = streams
         self.longest_window = window = min(tokenizer.framing.max_length, len(self._held) - 1)
         self._prepare(window)
-        self.model.to(model.device)
+        self.model.to(model.device).eval()
         count = (len(self._train) - 1) // self.size
         self.lengths, self.row_numbers = np.broadcast_to(window, count), np.arange(1, count + 1)
         self.validation_tokens = len(self._held)

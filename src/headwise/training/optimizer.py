@@ -9,6 +9,8 @@ from torch import Tensor
 from headwise.spec.settings import Settings
 from headwise.training.muon import Muon
 
+_ROUTER_PACE = 0.1  # at the full rate, one step can send every token to one expert
+
 
 class Optimizer:
     def __init__(self, model: torch.nn.Module, settings: Settings, dtype: torch.dtype) -> None:
@@ -22,15 +24,17 @@ class Optimizer:
             if settings.optimizer == "muon" and ".blocks." in name and ".router." not in name
             if id(p) in matrices and p.dim() == 2
         }
-        others = [p for name, p in self.parameters.items() if name not in for_muon]
-        groups = [
-            {
-                "params": [p for p in others if (id(p) in matrices) == decayed],
-                "weight_decay": settings.weight_decay * decayed,
-            }
-            for decayed in (True, False)
-        ]
-        adamw = torch.optim.AdamW(groups, betas=(settings.beta1, settings.beta2), fused=True)
+        groups: dict[tuple[bool, bool], list[Tensor]] = {}
+        for name, parameter in self.parameters.items():
+            if name not in for_muon:
+                kind = id(parameter) in matrices, ".router." in name
+                groups.setdefault(kind, []).append(parameter)
+        options = [
+            {"params": group, "weight_decay": settings.weight_decay * decayed}
+            | {"pace": _ROUTER_PACE if routes else 1.0}
+            for (decayed, routes), group in groups.items()
+        ] or [{"params": []}]
+        adamw = torch.optim.AdamW(options, betas=(settings.beta1, settings.beta2), fused=True)
         self._all: list[torch.optim.Optimizer] = [adamw]
         if for_muon:
             exact = dtype if dtype == torch.bfloat16 else torch.float32
@@ -53,7 +57,7 @@ class Optimizer:
             torch._foreach_mul_(gradients, factor)
         for optimizer in self._all:
             for group in optimizer.param_groups:
-                group["lr"] = rate
+                group["lr"] = rate * group.get("pace", 1.0)
             optimizer.step()
         return True
 
