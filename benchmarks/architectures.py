@@ -261,7 +261,7 @@ def pretraining():
             OUT / objective,
             objective=objective,
             arch="tiny",
-            time_limit="60s",
+            epochs=16,
             quiet=True,
         )
         show(objective, report["metrics"], report["training"]["steps"])

@@ -22,7 +22,7 @@ Knobs = TypeVar("Knobs", Settings, ServerSettings, Search)
 _adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)
 _DEFAULTS: dict[str, dict[str, Any]] = {
     "translation": {"beta2": 0.98, "dropout": 0.1, "average": 0.15, "patience": 0},
-    "pretraining": {"beta2": 0.98, "dropout": 0.0, "warmup": 0.05, "patience": 0},
+    "pretraining": {"beta2": 0.98, "dropout": 0.0, "warmup": 0.05, "init": "kaiming", "patience": 0},
 }
 _SECONDS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
 _BYTES = {prefix + b: 2**n for prefix, n in (("m", 20), ("g", 30)) for b in ("", "b", "ib")}

@@ -10,6 +10,8 @@ THOROUGH_TIME_LIMIT = "55m"
 WINDOW = 256
 _TOKENS_IN_A_STEP = 4096
 _FEWEST_STEPS_IN_AN_EPOCH = 30
+# Times one over the root of the width. None is translation; a masked model stalls at such rates.
+_MUON_RATES = {None: 0.11, "causal": 0.17}
 
 
 def pair_mode(settings: Settings, task: TaskName) -> PairMode:
@@ -39,7 +41,7 @@ def for_language(settings: Settings, encoder: EncoderSpec, tokens: int, novice: 
     rate = 2 * _learning_rate(settings, encoder, False) if translating else 0.0
     if novice:
         rate = (
-            0.025 if optimizer == "adamw" else 0.11 if translating else 0.17
+            0.025 if optimizer == "adamw" else _MUON_RATES.get(settings.objective, 0.07)
         ) / encoder.width**0.5
     epochs = {None: 16, "causal": 6}.get(settings.objective, 40) if novice else 3
     return replace(
