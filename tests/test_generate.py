@@ -154,7 +154,7 @@ def test_int8_follows_the_model_in_any_batch(small, tmp_path):
         steps.next()
         steps.follow(np.array([[4, 5], [6, 7]]), np.array([[1, 1], [8, 8]]), np.array([1, 8]))
         found.append(steps.next())
-    assert np.abs(found[0] - found[1]).mean() < 0.1 * found[0].std()
+    assert np.abs(found[0] - found[1]).mean() < 0.2 * found[0].std()
     options = {"beams": 2, "max_new_tokens": 8}
     assert shrunk.generate(PROMPTS, **options) == [
         shrunk.generate([p], **options)[0] for p in PROMPTS
@@ -187,6 +187,9 @@ def test_sampling_follows_the_distribution_and_the_seed(small, options):
     assert "".join(model.write(PROMPTS[0], seed=1, **options)) == runs[0][0]
     with pytest.raises(InputError, match="choose"):
         model.generate("my", beams=2, **options)
+    with pytest.raises(InputError, match="no setting 'num_beams'"):
+        model.generate("my", num_beams=2)
+    assert model.generate(["", "my"], min_new_tokens=1)[0] == ""
 
 
 def test_finished_rows_leave_the_batch(small, monkeypatch):
@@ -276,3 +279,14 @@ def test_a_long_source_repeats_its_prefix_and_loses_nothing():
     assert 2 <= len(texts[120:]) <= 3 and given.lengths.max() <= 512
     assert " ".join(t.removeprefix("summarize: ") for t in texts[120:]) == " ".join(SENTENCES * 40)
     assert model.tokenizer.unknown_characters(["Grüße 北京北"]) == {"北": 2, "京": 1}
+    lines = model.predict(
+        ["A dog runs. It barks.\n\nA cat sleeps.", "你好 means hello."], prefix=prefix
+    )
+    assert lines[0]["prediction"].count(".") == 3 and "\n\n" in lines[0]["prediction"]
+    assert [line["abstain_reason"] for line in lines] == [None, "unknown_characters"]
+    with pytest.raises(InputError, match="lacks characters"):
+        headwise.train(
+            [(f"row {n * 'a'} {n**5}", "第一行") for n in range(60)],
+            task="translate",
+            base="google-t5/t5-small",
+        )

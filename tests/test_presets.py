@@ -85,6 +85,8 @@ def test_a_preset_trains_saves_loads_and_exports(preset, train, tmp_path):
         ('preset = "hierarchical"\nlayers = 1', "the pattern has 2 layers"),
         ('ffn = { kind = "custom", name = "absent" }', "HEADWISE_PLUGINS"),
         ("decoder_layers = 2", "no decoder"),
+        ("norm_eps = -1.0", "norm_eps.*greater than 0"),
+        ("width = 1000000", "too many for the memory"),
         ("width = ", "Cannot read"),
     ],
 )
@@ -147,4 +149,4 @@ def test_inspect_says_whether_plain_attention_is_enough(model_folder, tickets):
     assert "Plain attention is enough" in result.stdout and "feed-forward" in result.stdout
     data = headwise.inspect(model_folder, data={"text": [LONG * 5] * 9}, lengths=[8])["data"]
     assert not data["plain_attention_is_enough"]
-    assert "512 positions" in data["advice"] and "--arch longformer" in data["advice"]
+    assert "reads 512" in data["advice"] and "--arch longformer" in data["advice"]

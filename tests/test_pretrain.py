@@ -51,6 +51,7 @@ def test_each_objective_learns_and_gives_a_base(objective, pretrain, train, tmp_
     assert report["metrics"]["loss"] < math.log(30)
     model = train(base=tmp_path / "base", epochs=4, no_report=True)
     assert model.report["metrics"]["accuracy"] > 0.8
+    assert max(loss for _, loss in model.report["training"]["losses"]) < 1.3  # chance is 1.1
     assert not model.card.generation and model.card.origin.from_scratch
 
 

@@ -96,6 +96,7 @@ def test_a_blank_line_stays_and_a_long_one_is_divided_at_sentences(folder, model
     expected = [targets[0], "", " ".join(model.generate(list(sources))), "", ""]
     assert (tmp_path / "new.en").read_text("utf-8").split("\n") == expected
     assert model.generate([f"{sources[0]}\n\n{sources[1]}"]) == [f"{targets[0]}\n\n{targets[1]}"]
+    assert model.generate([sources[0].replace(" ", "\xa0 ")]) == [targets[0]]
     unbroken = model.encode(["Hund, " * 2000 + "x" * 3000])
     assert unbroken.lengths.max() <= 512
     assert "".join(map(model.tokenizer.decode, unbroken.rows())).count("Hund") == 2000
@@ -138,7 +139,10 @@ def test_int8_is_guarded_and_serves_without_torch(folder, model, tmp_path, monke
     assert guard["guard_rows"] == 100 and abs(guard["drop"]) <= 1 and guard["agreement"] > 0.9
     (source, target), sources = TRAIN[0], [source for source, _ in TEST]
     with started(tmp_path / "small", prelude=NO_TORCH) as server:
-        assert server.call("/generate", {"inputs": source}).body == {"generated_text": target}
+        assert server.call("/generate", {"inputs": source}).body == {
+            "generated_text": target,
+            "complete": True,
+        }
         client = InferenceClient(server.url)
         assert client.translation(source).translation_text == target
         assert client.text_generation(source, max_new_tokens=20) == target
@@ -163,7 +167,9 @@ def test_an_export_runs_as_marian_and_fine_tunes(folder, tmp_path):
     (ids,) = theirs.generate(**tokenizer(TRAIN[0][0], return_tensors="pt"))
     assert type(theirs).__name__ == "MarianMTModel"
     assert tokenizer.decode(ids, skip_special_tokens=True).strip() == TRAIN[0][1]
-    rows = [{"text": s, "summary": " ".join(t.split()[-2:])} for s, t in TRAIN[:300]]
+    rows = [
+        {"translation": {"text": s, "summary": " ".join(t.split()[-2:])}} for s, t in TRAIN[:300]
+    ]
     tuned = headwise.train(
         rows, base=hub, learning_rate=0.005, holdout=0.2, no_report=True, **RECIPE
     )
@@ -214,7 +220,7 @@ def test_the_audit_finds_misaligned_copied_and_leaked_pairs(public_data):
     files = (public_data / "multi30k" / f"train.{side}.txt.gz" for side in ("de", "en"))
     sources, targets = (gzip.decompress(f.read_bytes()).decode().split("\n")[:8000] for f in files)
 
-    def findings(targets, **more):
+    def findings(targets, sources=sources, **more):
         found = headwise.audit({"de": sources, "en": targets}, task="translate", **more)["findings"]
         return {finding["kind"]: finding for finding in found if finding["severity"] != "info"}
 
@@ -232,4 +238,6 @@ def test_the_audit_finds_misaligned_copied_and_leaked_pairs(public_data):
     assert found["copied"]["rows"] == list(copied) and found["leakage"]["rows"] == [0]
     slipped = findings(targets[:6000] + targets[6001:] + targets[:1])["misaligned"]
     assert abs(slipped["evidence"]["run_from"] - 6000) < 15
+    half = findings(targets[:500] + targets[501:1001], sources[:1000])["misaligned"]
+    assert half["severity"] == "error" and abs(half["evidence"]["run_from"] - 500) < 30
     assert findings(targets[1:] + targets[:1])["misaligned"]["severity"] == "error"

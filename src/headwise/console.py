@@ -44,6 +44,11 @@ def say(message: str) -> None:
         print(printable(message), file=sys.stderr, flush=True)
 
 
+def end_line() -> None:
+    """So that a warning does not run on from text that is being streamed."""
+    print(file=sys.stderr)
+
+
 def warn(message: str) -> None:
     print(printable(f"Warning: {message}"), file=sys.stderr, flush=True)
 

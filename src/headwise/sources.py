@@ -91,7 +91,7 @@ def open_source(name: str, head_needed: bool = True) -> Source:
 
 def _no_head(name: str) -> InputError:
     return InputError(
-        f"{name} has no head for texts or tokens. Give it one: "
+        f"{name} has no head for texts or tokens, and does not write. To teach it labels: "
         f"headwise train DATA --base {name} --out DIR"
     )
 

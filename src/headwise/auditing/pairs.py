@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+from scipy import ndimage, sparse
 
 from headwise.auditing.copies import Copies
 from headwise.auditing.findings import Finding, data_rows, graded
@@ -16,7 +16,7 @@ from headwise.metrics.calibration import Floats
 
 _FEWEST_PAIRS, _PAIRS_AT_ONCE, _CELLS_AT_ONCE = 200, 50_000, 4_000_000
 _MOST_WORDS, _STEM = 48, 6
-_RUN = 20
+_RUN = 41
 
 
 def _stems(texts: Sequence[str]) -> Rows:
@@ -94,13 +94,24 @@ def _fits(data: Examples) -> tuple[Floats, Floats]:
     return real, chance
 
 
+def _slipped(lead: Floats, noise: float) -> list[slice]:
+    """Stretches of rows with no `lead` over chance, where the best stretches have a clear one."""
+    nearby = ndimage.uniform_filter1d(lead, _RUN)
+    if (usual := np.quantile(nearby, 0.9)) < 4 * noise * (2 / _RUN) ** 0.5:
+        return []
+    low = ndimage.median_filter(nearby < 0.4 * usual, _RUN)
+    runs = (run for (run,) in ndimage.find_objects(ndimage.label(low)[0]))
+    return [run for run in runs if run.stop - run.start >= _RUN and lead[run].mean() < 0.15 * usual]
+
+
 def misaligned(data: Examples) -> Iterator[Finding]:
     if len(data) < _FEWEST_PAIRS:
         message = f"Alignment was not checked: that takes {_FEWEST_PAIRS} pairs."
         yield Finding("skipped", "info", message, "Read a few pairs at each end of the data.")
         return
     real, chance = _fits(data)
-    if (real > np.quantile(chance, 0.95)).mean() < 0.15:
+    runs = _slipped(real - chance, float(chance.std()))
+    if not runs and (real > np.quantile(chance, 0.95)).mean() < 0.15:
         yield Finding(
             "misaligned",
             "error" if len(data) >= 10 * _FEWEST_PAIRS else "warning",
@@ -108,9 +119,12 @@ def misaligned(data: Examples) -> Iterator[Finding]:
             "Check whether one side is shifted by a line or a header, or was sorted alone.",
         )
         return
-    wrong = np.flatnonzero(real < min(np.quantile(chance, 0.9), np.median(real) / 2))
-    low = np.convolve(real < np.quantile(chance, 0.9), np.ones(_RUN) / _RUN, "valid")
-    run = np.flatnonzero(low >= 0.75) if np.median(low) <= 0.25 else np.empty(0, np.int64)
+    slipped = np.zeros(len(data), np.bool_)
+    for run in runs:
+        slipped[run] = True
+    wrong = np.flatnonzero(
+        slipped | (real < min(np.quantile(chance, 0.9), np.median(real[~slipped]) / 2))
+    )
     if not len(wrong):
         return
     wrong, share = wrong[np.argsort(real[wrong], kind="stable")], len(wrong) / len(data)
@@ -118,16 +132,14 @@ def misaligned(data: Examples) -> Iterator[Finding]:
         f"In {plural(len(wrong), 'pair')} ({share:.1%}), the words of the two sides go together "
         "little better than by chance."
     )
+    advice = "Mend or remove them: they teach a model to invent text. Some may be free renderings."
     evidence: dict[str, Any] = {}
-    if len(run):
-        evidence["run_from"] = first = int(data.numbers[run[0] + _RUN // 4])
-        message += (
-            f" Near row {first:,} a run of them begins, as when a line is missing on one side."
-        )
-    advice = (
-        "Mend or remove them: they teach a model to invent text. Free renderings may be among them."
-    )
-    severity = graded(share, 0.0 if len(run) else 0.02, 0.2)
+    if runs:
+        first, last = data.numbers[runs[0]][[0, -1]].tolist()
+        evidence["run_from"] = first
+        message += f" A run of them goes from about row {first:,} to {last:,}."
+        advice = "Look near the start of that run for a line that is missing or split on one side."
+    severity = graded(share, 0.0 if runs else 0.02, 0.2)
     yield Finding(
         "misaligned", severity, message, advice, data_rows(data, wrong), evidence=evidence
     )

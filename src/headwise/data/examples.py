@@ -164,7 +164,10 @@ def _from_table(
     else:
         labels, label_type, scheme = read_labels(table, label, task, texts, known)
     usable = np.ones(len(table), dtype=bool)
-    blanks = {"text": [not t.strip() for t in texts], "label": [y is None for y in labels]}
+    blanks = {
+        "text": [not t.strip() for t in texts],
+        "target" if task == "translate" else "label": [y is None for y in labels],
+    }
     for role, is_blank in blanks.items():
         blank = usable & np.array(is_blank)
         usable &= ~blank

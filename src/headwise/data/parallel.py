@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from headwise.data.columns import source_and_target
 from headwise.data.examples import Examples, labelled
 from headwise.data.reading import Options, is_plain, known_format, paths_in, read_tables, suffix_of
-from headwise.data.table import Table
+from headwise.data.table import Table, from_object
 from headwise.errors import InputError
 
 
@@ -16,6 +16,7 @@ class Parallel(NamedTuple):
     text: str
     label: str
     tables: list[Table]
+    sides: str  # where they came from, for people
 
 
 def _aligned(paths: Sequence[Any], options: Options) -> Table:
@@ -32,6 +33,13 @@ def _aligned(paths: Sequence[Any], options: Options) -> Table:
     return Table(f"{paths[0]} and {paths[1]}", {"source": sources, "target": targets})
 
 
+def _unnested(table: Table) -> Table:
+    """Data sets on the hub hold each pair as {"translation": {"de": ..., "en": ...}}."""
+    cells = table.cells("translation") if "translation" in table.columns else []
+    nested = cells and all(isinstance(cell, dict) for cell in cells)
+    return from_object(cells, source=table.source) if nested else table
+
+
 def read_parallel(
     data: Any,
     options: Options,
@@ -45,12 +53,16 @@ def read_parallel(
     paths = paths_in(data)
     if len(paths) == 2 and all(map(is_plain, paths)):
         tables, names = [_aligned(paths, options)], ("source", "target")
+        origins = [str(path) for path in paths]
     else:
         if len(paths) == 1 and suffix_of(paths[0]) and not known_format(paths[0]):
             raise InputError(f"{paths[0]} is one side. Give the sources' file, then the targets'.")
         tables = read_tables(data, replace(options, names=(*(text or ()), *(label or ()))))
+        tables = [*map(_unnested, tables)]
         if usual and not (text or label) and tables[0].columns.keys() >= {*usual}:
             names = usual
         else:
             names = source_and_target(tables[0], text, label)
-    return Parallel(labelled(tables, names[:1], names[1:], "translate"), *names, tables)
+        origins = [*map(repr, names)]
+    sides = f"sources from {origins[0]}, and targets from {origins[1]}"
+    return Parallel(labelled(tables, names[:1], names[1:], "translate"), *names, tables, sides)

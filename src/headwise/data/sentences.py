@@ -6,7 +6,7 @@ from headwise.data.texts import TAKES_NO_SPACE
 
 _TITLES = "Mr|Mrs|Ms|Dr|Prof|St|Sr|Jr|Nr|No|vs|etc|bzw|ca|Mt|Inc|Fig"
 _GAP = regex.compile(
-    r"(\s*\n\s*"
+    r"((?<!\s)\s*\n\s*"
     rf"|(?<=[.!?…؟।][\"'»”“)]?)(?<!\b(?:\p{{L}}|\d{{1,2}}|{_TITLES})\.)\s++(?!\p{{Ll}})"
     r"|(?<=[。！？][”’」』）]?)(?![。！？”’」』）])\s*+(?=\S))"
 )

@@ -118,12 +118,21 @@ class Tokenizer:
         return [(sum(n != bare_space for n in e.ids), bool(unknown & {*e.ids})) for e in encodings]
 
     def unknown_characters(self, texts: Iterable[str]) -> Counter[str]:
-        counts: Counter[str] = Counter()
-        for text in texts:
-            counts.update(text)
-        letters = [character for character in counts if not character.isspace()]
-        each = zip(letters, self.pieces(letters), strict=True)
-        return Counter({letter: counts[letter] for letter, (_, unknown) in each if unknown})
+        """With how often each makes a word unknown."""
+
+        def unknown(pieces: list[str]) -> set[str]:
+            return {
+                piece
+                for piece, (_, is_so) in zip(pieces, self.pieces(pieces), strict=True)
+                if is_so
+            }
+
+        words, counts = Counter(word for text in texts for word in text.split()), Counter[str]()
+        letters = unknown(list({letter for word in words for letter in word}))
+        for word in sorted(unknown([word for word in words if not letters.isdisjoint(word)])):
+            for letter in filter(letters.__contains__, word):
+                counts[letter] += words[word]
+        return counts
 
     def lengths(self, texts: Sequence[str]) -> list[int]:
         """In tokens, before any division into windows."""

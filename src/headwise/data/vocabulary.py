@@ -33,7 +33,7 @@ def _characters(texts: Iterable[str], size: int, specials: list[str]) -> Any:
 
 
 def _subwords(texts: Iterable[str], size: int, specials: list[str], shape: Shape) -> Any:
-    """Byte-level BPE. Only a model that writes keeps case and spacing."""
+    """Byte-level BPE. Only a model that writes keeps case, and only a causal one all spacing."""
     backend = tokenizers.Tokenizer(models.BPE())
     if shape in ("encoder", "masked"):
         backend.normalizer = normalizers.Sequence([normalizers.NFKC(), normalizers.Lowercase()])
@@ -42,7 +42,8 @@ def _subwords(texts: Iterable[str], size: int, specials: list[str], shape: Shape
             [pre_tokenizers.Whitespace(), _HAN, in_bytes]
         )
     else:
-        backend.normalizer = normalizers.NFC()
+        spaces = [normalizers.Replace(Regex(r"[^\S\n]+"), " ")] * (shape != "causal")
+        backend.normalizer = normalizers.Sequence([normalizers.NFC(), *spaces])
         backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=shape != "causal")
     backend.decoder = decoders.ByteLevel()
     trainer = trainers.BpeTrainer(

@@ -16,10 +16,13 @@ _LARGE = 1e3  # squared, it makes a block's residual vanish beside its attention
 _SMALL = 1e-3  # tanh is straight near zero
 
 
-def cannot_express(field: str, value: object, advice: str = "") -> InputError:
+def cannot_express(
+    field: str, value: object, advice: str = "", portable: bool = True
+) -> InputError:
     return InputError(
         f"transformers has no class that expresses this model's {field} = {value!r}. "
-        f"{advice}--format onnx and pt2 take any model with labels."
+        + advice
+        + "--format onnx and pt2 take any model with labels." * portable
     )
 
 

@@ -58,8 +58,8 @@ def _family_for(spec: ModelSpec) -> str:
     ]
     nearest = min(kinds, key=lambda kind: len(lost(kind)))
     if fields := lost(nearest):
-        advice = "From scratch, --arch gpt2 and --arch original have one. " * spec.generates
-        raise cannot_express(*fields[0], advice)
+        advice = "Train with --arch gpt2 (causal) or --arch original to have one." * spec.generates
+        raise cannot_express(*fields[0], advice, spec.head is not None)
     return nearest
 
 

@@ -17,6 +17,8 @@ def distance_limit(distances: Floats | None, share: float) -> float | None:
     """That `share` of ordinary rows exceed, given the distances of rows that did not train."""
     if distances is None or not share or len(distances) < _FEWEST_ROWS:
         return None
+    if not np.isfinite(distances).all():
+        return None  # the weights are broken, which the next step reports
     rank = math.ceil((1 - share) * (len(distances) + 1))  # as in conformal prediction
     beyond = 1.0 if rank <= len(distances) else 1.2
     return float(np.sort(distances)[min(rank, len(distances)) - 1]) * beyond or None

@@ -1,7 +1,6 @@
 """What training starts from: a checkpoint suited to the text, a headwise model, or nothing."""
 
 import hashlib
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +17,7 @@ from headwise.models.building import Dropouts
 from headwise.models.encoder import Encoder
 from headwise.models.language import build
 from headwise.models.weights import fill, lengthened, skeleton
+from headwise.runtime.machine import free_bytes
 from headwise.runtime.saved import framing_for
 from headwise.sources import TAGGER_WINDOW, SavedModel
 from headwise.spec import architecture
@@ -38,6 +38,7 @@ MULTILINGUAL = (
     "FacebookAI/xlm-roberta-base",
 )
 _OTHER_SCRIPT_SHARE = 0.01
+_MOST_UNKNOWN_SHARE = 0.1
 _UNKNOWN_LANGUAGE_SHARE = 0.1
 
 
@@ -68,9 +69,7 @@ class Base:
 
     @property
     def is_novice(self) -> bool:
-        """Whether it is new, or was pretrained from scratch by headwise."""
-        has_a_job = isinstance(self.source, SavedModel) and self.source.manifest.columns is not None
-        return self.lineage["from_scratch"] and not has_a_job
+        return _is_novice(self.source)
 
     @property
     def lineage(self) -> dict[str, Any]:
@@ -93,6 +92,13 @@ class Base:
 
     def model(self, settings: Settings, head: HeadSpec | None = None) -> Encoder:
         spec, dropouts = self.spec.model_copy(update={"head": head}), Dropouts.of(settings)
+        count = (
+            sum(weight.numel() for weight in skeleton(spec).parameters()) if settings.arch else 0
+        )
+        if 4 * count > free_bytes():
+            raise InputError(
+                f"--arch {settings.arch} has {count:,} parameters, too many for the memory."
+            )
         torch.manual_seed(settings.seed)
         if self.source is None:
             model = build(spec, dropouts)
@@ -106,6 +112,19 @@ class Base:
 
     def with_head(self, outputs: int, settings: Settings) -> Encoder:
         return self.model(settings, HeadSpec(outputs=outputs))
+
+
+def _is_novice(source: Checkpoint | SavedModel | None) -> bool:
+    """Whether it is new, or was only pretrained, from scratch, by headwise."""
+    if not isinstance(source, SavedModel):
+        return source is None
+    origin = source.manifest.origin
+    return source.manifest.columns is None and origin is not None and origin.from_scratch
+
+
+def warn_if_capped(spec: ModelSpec, settings: Settings) -> None:
+    if (settings.max_length or 0) > (most := spec.encoder.max_length):
+        console.warn(f"The base reads {most:,} tokens at a time. With --arch local, it reads more.")
 
 
 def _is_english(texts: list[str]) -> bool:
@@ -132,13 +151,16 @@ def _warn_if_unreadable(base: str | None, texts: list[str]) -> None:
         console.warn(f"{base} reads English only, and this text has other scripts.")
 
 
-def warn_of_unknown(tokenizer: Tokenizer, texts: Iterable[str], where: str) -> None:
+def check_characters(tokenizer: Tokenizer, texts: list[str], where: str) -> None:
     if lacking := tokenizer.unknown_characters(texts):
-        console.warn(
+        problem = (
             f"The base's vocabulary lacks characters that occur {lacking.total():,} times in "
             f"{where}: {listing((c for c, _ in lacking.most_common()), 12)}. It can neither read "
             "nor write them. Choose another --base, or leave it out to learn a vocabulary."
         )
+        if lacking.total() > _MOST_UNKNOWN_SHARE * sum(map(len, texts)):
+            raise InputError(problem)
+        console.warn(problem)
 
 
 def choose_bases(
@@ -177,7 +199,8 @@ def choose_bases(
         start = source.spec
         if settings.arch:
             start = architecture.applied_to(start, settings.arch, window)
-        spec = spec_from(start, normalize=trained is None or trained.normalize)
+        spec = spec_from(start, trained.normalize if trained else not _is_novice(source))
+        warn_if_capped(spec, settings)
         bases.append(
             Base(spec, source.tokenizer(framing_for(spec, window, settings.truncate)), source)
         )

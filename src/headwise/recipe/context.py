@@ -55,6 +55,10 @@ class Context:
         copies = np.arange(1 + COPIES * self.settings.augment)
         return (rows + len(self.dataset.train) * copies[:, None]).ravel()
 
+    def fits_head(self, base: Base) -> bool:
+        """On a novice's poor features a head needs huge weights, which would wreck fine-tuning."""
+        return not (base.is_novice and self.fine_tunes)
+
     def encode(self, base: Base, examples: Examples) -> Encoded:
         return Encoded.of(examples, base.tokenizer, self.codec)
 

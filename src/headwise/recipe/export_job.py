@@ -33,8 +33,8 @@ def export_model(name: str, form: str, out: Path, overwrite: bool) -> dict[str, 
         model, card, tokenizer, *_ = open_source(name, head_needed=form != "huggingface")
         if card.generation and form != "huggingface":
             raise InputError(
-                f"{name} writes text, which takes more than one graph. Use --format huggingface, "
-                "or `headwise shrink` for int8 graphs that run without torch."
+                f"{name} writes text, which takes more than one graph. `headwise shrink` writes "
+                "int8 graphs that run without torch."
             )
         if form == "huggingface":
             write_checkpoint(model, card, tokenizer, staged)

@@ -75,29 +75,33 @@ def advice(
     lengths = np.array(tokenizer.lengths(texts))
     median, usual, longest = (int(n) for n in np.quantile(lengths, [0.5, 0.95, 1], method="higher"))
     among = 2 * spec.layers * spec.heads * spec.width_of_head * usual
-    share, limit = among / (among + spec.cost), _longest(spec) if pretrained else None
+    share, limit = among / (among + spec.cost), spec.max_length if pretrained else None
     fits = limit is None or usual <= limit
-    enough = usual <= WINDOW or (fits and (usual <= 2 * WINDOW or share <= 0.25))
+    enough = fits and (usual <= 2 * WINDOW or share <= 0.25)
     window = 1 << max(usual - 1, 1).bit_length()
     verdict = f"Plain attention is enough: 95% of the texts have at most {usual:,} tokens"
     if usual <= WINDOW:
         verdict += "."
     elif enough:
-        verdict += f". --max-length {min(window, limit or window)} reads those whole."
+        verdict += f". Training with --max-length {min(window, limit or window)} reads those whole."
     else:
         cause = (
             f"scores between tokens would be {share:.0%} of the work"
             if fits
-            else f"the model has {limit:,} positions"
+            else f"the model reads {limit:,} at a time"
         )
         verdict = (
             f"Plain attention is not enough: one text in twenty has {usual:,} tokens or more, and "
             f"{cause}. By default a long text is read in windows, which serves if one passage "
-            f"decides. If distant passages must meet, use --arch longformer --max-length {window}"
+            "decides. If distant passages must meet, train with --arch longformer "
+            f"--max-length {window}"
             + ("." if pretrained else ", or hierarchical or performer in its place.")
         )
-    if not all(isinstance(layer.mixer, Full) for layer in spec.pattern):
-        verdict += " This architecture already uses other attention."
+    if not enough and fits and not all(isinstance(layer.mixer, Full) for layer in spec.pattern):
+        verdict = (
+            f"Plain attention would not be enough for texts of {usual:,} tokens, and this "
+            f"architecture avoids it. Train with --max-length {window}."
+        )
     return {
         "texts": len(texts),
         "tokens": {"median": median, "95%": usual, "longest": longest},

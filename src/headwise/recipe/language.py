@@ -20,7 +20,7 @@ from headwise.models.language import LanguageModel
 from headwise.models.runner import best_token_budget
 from headwise.models.weights import tensors_of, write_tensors
 from headwise.recipe import output
-from headwise.recipe.bases import Base, from_nothing
+from headwise.recipe.bases import Base, from_nothing, warn_if_capped
 from headwise.recipe.running import Run
 from headwise.runtime import folder
 from headwise.runtime.files import write_text
@@ -68,6 +68,7 @@ def choose_base(
     if settings.arch:
         spec = architecture.applied_to(spec, settings.arch, window)
     check_adaptable(spec.encoder, settings)
+    warn_if_capped(spec, settings)
     return Base(spec, source.tokenizer(Framing(min(window, spec.encoder.max_length))), source)
 
 

@@ -11,7 +11,7 @@ from headwise.data.corpus import Corpus, Stream
 from headwise.data.reading import Options
 from headwise.errors import InputError
 from headwise.recipe import language, output
-from headwise.recipe.bases import Base, warn_of_unknown
+from headwise.recipe.bases import Base, check_characters
 from headwise.recipe.running import Request, Run, opened
 from headwise.runtime.files import scratch_beside
 from headwise.runtime.folder import Card
@@ -70,7 +70,7 @@ def _pretrain(request: Request, run: Run, scratch: Path) -> dict[str, Any]:
         settings, _SHAPES.get(objective, "masked"), _WINDOW, corpora[0].sample
     )
     if base.source:
-        warn_of_unknown(base.tokenizer, corpora[0].sample(), "the corpus")
+        check_characters(base.tokenizer, corpora[0].sample(), "the corpus")
     streams, fingerprint = _streams(corpora, base, settings.holdout, scratch)
     model, rules = (
         language.language_model(base, settings).to(run.device),

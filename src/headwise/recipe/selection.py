@@ -116,7 +116,7 @@ def by_cross_validation(context: Context, bases: list[Base], deadline: float | N
 
     @cache
     def features(index: int) -> Floats | None:
-        if bases[index].source is None:
+        if not context.fits_head(bases[index]):
             return None
         return Trial(context, "features", bases[index], sides[index]).features(sides[index].tokens)
 
@@ -133,7 +133,7 @@ def by_cross_validation(context: Context, bases: list[Base], deadline: float | N
             if (found := trial.distances(prototypes, tokens)) is not None:
                 logits[f"{kind} distances"] = found
 
-        if base.source:
+        if context.fits_head(base):
             note("head")
         if context.fine_tunes:
             title = f"Fold {k + 1} of {len(folds)}"

@@ -16,7 +16,7 @@ from headwise.data.twins import families
 from headwise.errors import InputError, listing
 from headwise.metrics.translation import copying_score, translation_score
 from headwise.recipe import language, output
-from headwise.recipe.bases import warn_of_unknown
+from headwise.recipe.bases import check_characters
 from headwise.recipe.dataset import without_used
 from headwise.recipe.running import Request, Run
 from headwise.recipe.translation_report import review_translator
@@ -41,7 +41,7 @@ def read_sides(
     options = Options(settings.encoding, settings.sheet, settings.header)
     data = read_parallel(sources[0], options, settings.text, settings.label)
     count = console.plural(data.rows.rows_read, "pair")
-    console.say(f"Read {count}: sources from {data.text!r}, and targets from {data.label!r}.")
+    console.say(f"Read {count}: {data.sides}.")
     names = settings.text, settings.label, (data.text, data.label)
     return data, [s if s is None else read_parallel(s, options, *names).rows for s in sources[1:]]
 
@@ -126,8 +126,8 @@ def train_translator(request: Request, run: Run) -> Generator:
     base = language.choose_base(settings, "encoder-decoder", _WINDOW, lambda: both[::stride])
     tokenizer, first = base.tokenizer, language.first_rules(base)
     if base.source:
-        warn_of_unknown(tokenizer, train.texts, "the sources")
-        warn_of_unknown(tokenizer.for_targets(), train.labels, "the targets")
+        check_characters(tokenizer, train.texts, "the sources")
+        check_characters(tokenizer.for_targets(), train.labels, "the targets")
     prefix = first.search.prefix or "" if settings.prefix is None else settings.prefix
     most = tokenizer.framing.max_length, base.spec.writer.max_length
     pairs, train = _encode(train, tokenizer, prefix, most, "train")

@@ -79,8 +79,8 @@ class Trial:
         features: Floats | None = None,
     ) -> None:
         """`features`, of the whole training side, save computing them for each fold."""
-        if self.base.source is None:
-            return  # random features are not worth a head
+        if not self._context.fits_head(self.base):
+            return
         context, inheritance = self._context, self._context.inheritance
 
         def fit() -> Arrays:
@@ -172,7 +172,11 @@ class Trial:
             revisions = [Revision(0, steps, budget)]
             if settings.plan and self._stage in settings.plan.revisions:
                 revisions, deadline = list(settings.plan.revisions[self._stage]), None
-            elif deadline is not None and time.monotonic() > deadline and self.base.source:
+            elif (
+                deadline is not None
+                and time.monotonic() > deadline
+                and context.fits_head(self.base)
+            ):
                 revisions.append(Revision(0, 0, budget))
             pacer = Pacer(revisions, deadline, closing_tokens + self._task.validation_tokens)
             checkpoints = context.journal.checkpoints(self._stage)

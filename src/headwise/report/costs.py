@@ -32,7 +32,11 @@ def _sketch(picture: Mapping[str, Any]) -> Iterator[str]:
 
 def cost_lines(report: Mapping[str, Any]) -> Iterator[str]:
     body, counts = report["spec"]["encoder"], report["parameters"]
-    parts = [part for part in counts if counts[part] or part == "other"]
+    parts = [
+        part
+        for part in counts
+        if counts[part] or any(at["flops"][part] for at in report["lengths"])
+    ]
     mixers = ", ".join(dict.fromkeys(layer["mixer"]["kind"] for layer in body["pattern"]))
     decoder = report["spec"].get("decoder")
     layers = f"{body['layers']} + {decoder['layers']}" if decoder else body["layers"]

@@ -65,8 +65,8 @@ def _guard_lines(guard: Mapping[str, Any], max_drop: float) -> Iterator[str]:
         return
     low, high = guard["interval"]
     yield (
-        f"On {guard['guard_rows']:,} pairs, {change}: a drop of {guard['drop']:.2f} (95% interval "
-        f"{low:.2f} to {high:.2f}), where --max-drop allows {max_drop:g}."
+        f"On {guard['guard_rows']:,} pairs, {change}: {after - before:+.2f} (95% interval "
+        f"{-high:+.2f} to {-low:+.2f}), where --max-drop allows {max_drop:g}."
     )
     yield f"{guard['agreement']:.0%} of the outputs are the same."
     yield f"It ran {guard['speed_up']:.1f} times as fast."

@@ -4,7 +4,7 @@ import math
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from copy import copy
-from dataclasses import asdict, fields, replace
+from dataclasses import asdict, replace
 from itertools import islice
 from pathlib import Path
 from typing import IO, Any, Self
@@ -19,7 +19,7 @@ from headwise.data.sentences import rejoined
 from headwise.data.table import Table
 from headwise.data.tokenizing import Tokenizer
 from headwise.data.writing import Chunks
-from headwise.errors import InputError
+from headwise.errors import InputError, listing
 from headwise.metrics.calibration import Floats
 from headwise.runtime import prompts
 from headwise.runtime.codecs import Prediction
@@ -32,7 +32,7 @@ from headwise.runtime.splits import SplitRecord
 from headwise.spec.config import checked
 from headwise.spec.search import Search
 
-SEARCH_KEYS = {field.name for field in fields(Search)}
+_READING = {"encoding", "sheet", "header"}
 _TEXTS_AT_ONCE = 1024
 _SCORED_CONTEXT = 256
 
@@ -46,6 +46,8 @@ def _merged(own: Search, given: Mapping[str, Any]) -> Search:
         raise InputError("--beams searches and --temperature, --top-k and --top-p sample; choose.")
     if "beams" in asked:
         asked.setdefault("temperature", 0.0)
+    if asked.get("min_new_tokens", 0) > asked.get("max_new_tokens", math.inf):
+        raise InputError("--min-new-tokens is more than --max-new-tokens.")
     return replace(own, **asked)
 
 
@@ -60,6 +62,8 @@ class Generator(Model):
         assert card.generation
         super().__init__(card, tokenizer, Searcher(decoder, card.generation), splits)
         self.rules, self.translates = card.generation, card.task == "translate"
+        self._unknown = tokenizer.special("<unk>", "[UNK]")
+        self.labels: list[Any] = []
 
     def __repr__(self) -> str:
         return f"<headwise {'translator' if self.translates else 'language model'}>"
@@ -72,8 +76,8 @@ class Generator(Model):
         return other
 
     def _taking(self, options: dict[str, Any]) -> Self:
-        """Takes those of the search out of `options`."""
-        return self.with_search(**{key: options.pop(key) for key in SEARCH_KEYS & options.keys()})
+        """Takes all out of `options` but those for reading a file."""
+        return self.with_search(**{key: options.pop(key) for key in options.keys() - _READING})
 
     def generate(self, data: Any, **options: Any) -> list[str]:
         """What it writes for each row of a file, table or list of texts, or for one text."""
@@ -90,8 +94,10 @@ class Generator(Model):
         return map(self.with_search(**options)._pieces, texts)
 
     def _pieces(self, text: str) -> Iterator[str]:
+        if not isinstance(text, str):
+            raise InputError("`write` takes one text. `generate` takes several.")
         given, shown, outputs = self.encode([text]), "", list[Output]()
-        self._warn_of_lost_starts(given.cut)
+        self._warn_of_losses(given, [text])
         for prompt in given.rows() if len(given.lengths) else ():
             outputs.append(self.runner.begin(prompt))
             for _ in self.runner.write(outputs[-1:]):
@@ -102,7 +108,9 @@ class Generator(Model):
                     shown = settled
         if rest := self._text(outputs, given.gaps[0])[len(shown) :]:
             yield rest
-        self._warn_of_cuts(not all(output.ended for output in outputs), 1)
+        if self.translates and not all(output.ended for output in outputs):
+            console.end_line()
+            self._warn_of_cuts(1, 1)
 
     def encode(self, texts: Sequence[str]) -> prompts.Prompts:
         frame = prompts.sources if self.translates else prompts.beginnings
@@ -121,9 +129,9 @@ class Generator(Model):
                 "scores": None,
                 "complete": all(output.ended for output in outputs),
             }
-            results.append(
-                result | {"abstain": not gaps, "abstain_reason": None if gaps else "blank"}
-            )
+            unread = any(self._unknown in output.prompt for output in outputs)
+            reason = "unknown_characters" if unread else None if gaps else "blank"
+            results.append(result | {"abstain": reason is not None, "abstain_reason": reason})
         return results
 
     def _text(self, outputs: Sequence[Output], gaps: Sequence[str]) -> str:
@@ -178,7 +186,7 @@ class Generator(Model):
         own = self.card.columns
         usual = (own.text[0], own.label_columns[0]) if own else None
         found = read_parallel(data, Options(**reading), as_names(text), as_names(label), usual)
-        console.say(f"Reading sources from {found.text!r} and targets from {found.label!r}.")
+        console.say(f"Reading {found.sides}.")
         return found.rows, Columns.of([found.text], [found.label])
 
     def losses(self, corpus: Corpus, most_tokens: int | None = None) -> tuple[Floats, int]:
@@ -195,8 +203,8 @@ class Generator(Model):
     ) -> tuple[list[Prediction], int]:
         results: list[Prediction] = []
         for start in range(0, len(texts), _TEXTS_AT_ONCE):
-            given = self.encode(texts[start : start + _TEXTS_AT_ONCE])
-            self._warn_of_lost_starts(given.cut)
+            given = self.encode(some := texts[start : start + _TEXTS_AT_ONCE])
+            self._warn_of_losses(given, some)
             results += self.results(
                 given, run_all(self.runner, given) if len(given.lengths) else []
             )
@@ -206,8 +214,11 @@ class Generator(Model):
     def _example(self, text: str) -> Prediction:
         return self.results(prompts.sources([""], self.tokenizer, self.rules), [])[0]
 
-    def _warn_of_lost_starts(self, count: int) -> None:
-        if count:
+    def _warn_of_losses(self, given: prompts.Prompts, texts: Sequence[str]) -> None:
+        if self._unknown is not None and (given.ids == self._unknown).any():
+            lacking = listing(self.tokenizer.unknown_characters(texts), 12)
+            console.warn(f"The model's vocabulary lacks {lacking}, so it cannot read them.")
+        if count := given.cut:
             most, which = self.tokenizer.framing.max_length, console.plural(count, "prompt")
             console.warn(f"The model sees only the last {most:,} tokens of {which}.")
 
@@ -219,7 +230,7 @@ class Generator(Model):
             )
 
     def _options(self, text: Names, label: Names, reading: dict[str, Any]) -> Options:
-        reading = {key: value for key, value in reading.items() if key not in SEARCH_KEYS}
+        reading = {key: value for key, value in reading.items() if key in _READING}
         is_table = bool(text or reading.get("header"))
         return replace(super()._options(text, label, reading), lines=not is_table)
 
@@ -229,6 +240,8 @@ class Generator(Model):
 
     def _check_output(self, out: Path, source: Path | Table, options: Options, force: bool) -> None:
         if _is_lines(out):
+            if out.is_file() and out.stat().st_size and not force:  # it might be the references
+                raise InputError(f"{out} exists. --overwrite replaces it.")
             check_replaceable(out, force)
         else:
             super()._check_output(out, source, options, force)

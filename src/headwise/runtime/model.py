@@ -91,7 +91,7 @@ class Model(ABC):
             for table in tables:
                 if columns is None:
                     columns = self._text_columns(table, as_names(text))
-                    if table is not source:
+                    if table is not source and len(table.columns) > 1:
                         console.say(f"Reading text from {listing(columns)}.")
                 texts = read_texts(table, columns, self.card.task)
                 results, cut_here = self._answer(texts, counted)

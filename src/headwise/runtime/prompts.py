@@ -1,17 +1,21 @@
 """Texts as a model that writes is given them. A source that is too long is divided, never cut."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from headwise.data.sentences import halves, sentences
 from headwise.data.tokenizing import Tokenizer
 from headwise.data.tokens import Windows
+from headwise.errors import InputError
 from headwise.runtime.folder import Generation
+
+_TRANSLATE = re.compile(r"[Tt]ranslate (\w+ )*to \w+: ")  # as instructions to T5 begin
 
 
 @dataclass(frozen=True)
 class Prompts(Windows):
-    """A window for each piece of each text. A blank source has none."""
+    """A window for each piece of each text. A blank one has none."""
 
     gaps: list[list[str]]  # for each text, what came before each of its pieces
     cut: int = 0  # prompts of a causal model that lost their start
@@ -25,10 +29,10 @@ def _prompts(rows: list[list[int]], gaps: list[list[str]], cut: int = 0) -> Prom
 def beginnings(texts: Sequence[str], tokenizer: Tokenizer, rules: Generation) -> Prompts:
     """For a causal model."""
     room, prefix = tokenizer.framing.max_length, rules.search.prefix or ""
-    bare = tokenizer.bare_ids([prefix + text for text in texts])
+    gaps = [[""] * bool(text.strip(" \t")) for text in texts]
+    bare = tokenizer.bare_ids([prefix + text for text, own in zip(texts, gaps, strict=True) if own])
     rows = [tokenizer.around[0] + ids or [rules.start] for ids in bare]
-    cut = sum(len(row) > room for row in rows)
-    return _prompts([row[-room:] for row in rows], [[""]] * len(texts), cut)
+    return _prompts([row[-room:] for row in rows], gaps, sum(len(row) > room for row in rows))
 
 
 def sources(texts: Sequence[str], tokenizer: Tokenizer, rules: Generation) -> Prompts:
@@ -59,13 +63,16 @@ def sources(texts: Sequence[str], tokenizer: Tokenizer, rules: Generation) -> Pr
     pieces, gaps = [], []
     for text, ids in zip(texts, tokenizer.bare_ids(texts), strict=True):
         known = next((job for job in rules.prefixes if text.startswith(job)), "")
+        if not known and (asked := _TRANSLATE.match(text)):
+            known = asked[0]
         prefix, body = rules.search.prefix or known, text.removeprefix(known).strip()
-        most = max(room - (size(prefix) + 1 if prefix else 0), 4)
+        if (most := room - (size(prefix) + 1 if prefix else 0)) < 4:
+            raise InputError(f"The prefix leaves no room for text in {room:,} tokens.")
         found = [("", body)] * bool(body)
-        if rules.by_sentence or len(ids) > most:
+        # A summary needs all the context that fits; a translator drops sentences from a long one.
+        singly = rules.by_sentence or prefix.lower().startswith("translate")
+        if singly or len(ids) > most:
             parts = fitting(sentences(body), "", most)
-            # A summary needs all the context that fits; a translator drops sentences in a long one.
-            singly = rules.by_sentence or prefix.startswith("translate")
             found = list(parts) if singly else packed(parts, most)
         gaps.append([gap for gap, _ in found])
         pieces += [prefix + piece for _, piece in found]

@@ -73,14 +73,14 @@ class Service:
         most, size = self.settings.max_new_tokens, self._size(served, texts)
         if (options.get("max_new_tokens") or 0) > most or (options.get("beams") or 0) > _MOST_BEAMS:
             raise Refusal(422, f"The limits are {most:,} new tokens and {_MOST_BEAMS} beams.")
-        try:
-            writer = served.writer(options)
-        except InputError as error:
-            raise Refusal(422, str(error)) from None
         with self._admitted(size):
-            given = await _work(texts, lambda: writer.encode(texts))
-            if len(given.lengths) > _PIECES_PER_TEXT * self.settings.max_batch:
-                raise Refusal(413, f"The texts have too many sentences: {len(given.lengths):,}.")
+            try:
+                writer = served.writer(options)
+                given = await _work(texts, lambda: writer.encode(texts))
+            except InputError as error:
+                raise Refusal(422, str(error)) from None
+            if len(given.lengths) > (pieces := _PIECES_PER_TEXT * self.settings.max_batch):
+                raise Refusal(413, f"The texts have more than {pieces:,} sentences.")
             found: Any = (
                 await self._run(request, writer.runner, given) if len(given.lengths) else []
             )

@@ -20,7 +20,7 @@ def _described(served: Served) -> dict[str, Any]:
         "name": served.name,
         "version": served.version,
         "task": served.task,
-        "labels": [] if card.generation else served.predictor.labels,
+        "labels": served.model.labels,
         "text": card.columns.text if card.columns else ["text"],
         "drift": {"state": served.drift.state, "levels": served.drift.levels},
         "canary": served.canary or None,

@@ -1,5 +1,6 @@
 """The routes of models that write text."""
 
+from dataclasses import fields
 from typing import Any, Literal
 
 from pydantic import AliasChoices, BaseModel, Field
@@ -10,6 +11,7 @@ from headwise.runtime.codecs import Prediction
 from headwise.serving.gate import Many, read_body
 from headwise.serving.models import WRITING, Served
 from headwise.serving.refusal import json_response
+from headwise.spec.search import Search
 
 
 class _Parameters(BaseModel, extra="forbid"):
@@ -33,8 +35,13 @@ class _Parameters(BaseModel, extra="forbid"):
     return_full_text: Literal[False] | None = None
     stop: tuple[()] | None = None
 
+    generate_parameters: "_Parameters | None" = None  # where the hub's client puts them
+
     def search(self) -> dict[str, Any]:
-        options = self.model_dump(exclude={"do_sample", "details", "return_full_text", "stop"})
+        options = self.model_dump(
+            include={field.name for field in fields(Search)}, exclude_none=True
+        )
+        options |= self.generate_parameters.search() if self.generate_parameters else {}
         if self.do_sample is not None and self.temperature is None:
             options["temperature"] = float(self.do_sample)
         return options
@@ -58,7 +65,7 @@ async def written(request: Request, served: Served) -> tuple[list[Prediction], b
 async def generate(request: Request) -> Response:
     """Text Generation Inference's."""
     results, batch = await written(request, request.app.state.service.pick(request, WRITING))
-    rows = [{"generated_text": result["prediction"]} for result in results]
+    rows = [{"generated_text": r["prediction"], "complete": r["complete"]} for r in results]
     return json_response(rows if batch else rows[0])
 
 

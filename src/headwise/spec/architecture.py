@@ -93,6 +93,7 @@ def read_arch(arch: str, shape: Shape = "encoder") -> Changes:
 
 def _part(value: Any) -> Any:
     """A name stands for that kind with its defaults."""
+    value = "rotary" if value == "rope" else value  # the preset's name
     return None if value == "none" else {"kind": value} if isinstance(value, str) else value
 
 
@@ -108,7 +109,7 @@ def _changed(start: dict[str, Any], changes: Changes) -> EncoderSpec:
         if kind in ("learned", "sinusoidal"):
             fields["positions"], everywhere["positions"] = everywhere["positions"], None
     old, new = start["pattern"], changes.get("pattern", [{}] * len(start["pattern"]))
-    if not isinstance(new, list) or not all(isinstance(layer, dict) for layer in new):
+    if not (new and isinstance(new, list)) or not all(isinstance(layer, dict) for layer in new):
         raise InputError("--arch: pattern must be a list of tables, one for each layer in turn.")
     fields["pattern"] = [
         old[n % len(old)] | everywhere | {key: _part(value) for key, value in layer.items()}
@@ -134,6 +135,8 @@ def _explained(arch: str) -> Iterator[None]:
         first = error.errors()[0]
         where = ".".join(str(key) for key in first["loc"] if key not in ("pattern", 0))
         cause = first["msg"].removeprefix("Value error, ")
+        if first["type"] == "union_tag_invalid" and where.endswith("positions"):
+            cause += ", and for the whole model 'learned', 'sinusoidal', 'none'"
         raise InputError(f"--arch {arch}: {where}{': ' * bool(where)}{cause}.") from None
 
 

@@ -22,7 +22,13 @@ Knobs = TypeVar("Knobs", Settings, ServerSettings, Search)
 _adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)
 _DEFAULTS: dict[str, dict[str, Any]] = {
     "translation": {"beta2": 0.98, "dropout": 0.1, "average": 0.15, "patience": 0},
-    "pretraining": {"beta2": 0.98, "dropout": 0.0, "warmup": 0.05, "init": "kaiming", "patience": 0},
+    "pretraining": {
+        "beta2": 0.98,
+        "dropout": 0.0,
+        "warmup": 0.05,
+        "init": "kaiming",
+        "patience": 0,
+    },
 }
 _SECONDS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
 _BYTES = {prefix + b: 2**n for prefix, n in (("m", 20), ("g", 30)) for b in ("", "b", "ib")}
@@ -102,6 +108,8 @@ def validated(given: Mapping[str, Any]) -> Settings:
             raise InputError(f"--{field.name.replace('_', '-')} does not apply to {name}.")
     if settings.arch is not None:
         read_arch(settings.arch)
+    if settings.base and settings.tokenizer != "subword":
+        raise InputError("--tokenizer is for training from scratch; a base brings its own.")
     if settings.batch_size and settings.batch_tokens:
         raise InputError("--batch-size and --batch-tokens both size a step; give only one.")
     if settings.time_limit is not None:

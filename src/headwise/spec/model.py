@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from headwise.spec.parts import (
     AnyAbsolute,
@@ -29,7 +29,7 @@ class EncoderSpec(Spec):
     vocab_size: PositiveInt
     max_length: PositiveInt
     width: PositiveInt
-    layers: PositiveInt
+    layers: Annotated[int, Field(gt=0, le=1024)]
     heads: PositiveInt
     head_width: PositiveInt | None = None  # by default, the heads share the width
     feed_forward: PositiveInt
@@ -41,7 +41,7 @@ class EncoderSpec(Spec):
     norm: Literal["layer", "rms"] = "layer"
     pre_norm: bool = False
     first_norm: bool = True  # False where the embeddings' norm also serves the first attention
-    norm_eps: float = 1e-12
+    norm_eps: PositiveFloat = 1e-12
     shared_layers: bool = False
     embedding_width: PositiveInt | None = None  # of tables that are then projected to the width
     embedding_norm: bool = True
