@@ -182,11 +182,22 @@ def step_rate():
         rates(contenders)
 
 
-def switch():
+def switch_with_adamw():
+    switch("adamw")
+
+
+def switch(optimizer="muon"):
     text, speeds = DATA / "wikitext2" / "test.txt.gz", {}
     for arch in ("tiny", "tiny+switch") * 3:
         report = api.pretrain(
-            text, OUT / "lm", objective="causal", arch=arch, epochs=1, quiet=True, overwrite=True
+            text,
+            OUT / "lm",
+            objective="causal",
+            arch=arch,
+            epochs=1,
+            optimizer=optimizer,
+            quiet=True,
+            overwrite=True,
         )
         speeds.setdefault(arch, []).append(rate := report["training"]["tokens_per_second"])
         show(arch, f"{rate:,.0f} tokens/s", f"loss {report['metrics']['loss']:.3f}")
@@ -369,6 +380,15 @@ if __name__ == "__main__":
         one_length(sys.argv[2], int(sys.argv[3]))
     else:
         print(processor())
-        every = scaling, step_rate, switch, shakespeare, pretraining, reach, variants
+        every = (
+            scaling,
+            step_rate,
+            switch,
+            switch_with_adamw,
+            shakespeare,
+            pretraining,
+            reach,
+            variants,
+        )
         for name in sys.argv[1:] or [run.__name__ for run in every]:
             globals()[name]()

@@ -11,6 +11,7 @@ import sentencepiece
 import torch
 import transformers
 from helpers import FILLER, VOCABULARY
+from test_hub import LONG
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 from torch.testing import assert_close
 
@@ -266,6 +267,14 @@ def test_real_checkpoints_write_the_same_tokens(name, beams):
     assert our_tokens(model, texts, beams=beams, max_new_tokens=32) == expected
     written = model.generate(SENTENCES[:1], beams=beams, max_new_tokens=32, prefix=prefix)
     assert written == tokenizer.batch_decode(expected[:1], skip_special_tokens=True)
+
+
+@pytest.mark.hub
+def test_int8_keeps_gpt2s_perplexity_despite_its_outliers(tmp_path):
+    shrunk = headwise.shrink(
+        "distilbert/distilgpt2", tmp_path / "small", validation=[LONG], max_drop=8
+    )
+    assert abs(shrunk.report["guard"]["drop"]) < 8
 
 
 @pytest.mark.hub

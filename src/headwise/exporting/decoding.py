@@ -1,13 +1,13 @@
 """The int8 graphs of a model that writes: one step of it, and its encoder if it has one."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from headwise.exporting.int8 import Indexed, in_int8, packed_inputs
+from headwise.exporting.int8 import Indexed, Int8Linear, in_int8, packed_inputs
 from headwise.exporting.tracing import write_onnx
 from headwise.models.language import LanguageModel
 from headwise.nn.layout import Lanes
@@ -55,9 +55,35 @@ class _Step(torch.nn.Module):
         return [logs, *present]
 
 
-def write_decoder(original: LanguageModel, folder: Path, longest: int) -> None:
-    """`longest` is the length of a source."""
-    model, spec = in_int8(original), original.spec
+class _Evened(torch.nn.Module):
+    """The layer that scores words. A few of its inputs are far larger than the rest, which int8
+    would round away; so they are divided down, and their weights multiplied up (SmoothQuant)."""
+
+    def __init__(self, out: torch.nn.Linear, inputs: Tensor) -> None:
+        super().__init__()
+        weight = out.weight.detach().cpu()
+        weight = weight - weight.mean(dim=0)  # what all scores share, the softmax takes away
+        sizes, of_weights = (
+            x.square().mean(dim=0).sqrt().clamp(min=1e-6) for x in (inputs, weight)
+        )
+        factors = (sizes.clamp(min=sizes.median()) / of_weights).sqrt()
+        evened = torch.nn.Linear(1, 1, bias=False)
+        evened.weight, evened.bias = torch.nn.Parameter(weight * factors), out.bias
+        self.factors, self.product = torch.nn.Buffer(1 / factors), Int8Linear(evened, None)
+
+    def forward(self, x: Tensor) -> Tensor:
+        logits: Tensor = self.product(x * self.factors)
+        return logits
+
+
+def write_decoder(
+    original: LanguageModel, folder: Path, longest: int, rehearse: Callable[[], object]
+) -> None:
+    """`longest` is the length of a source. `rehearse` has the model write a little."""
+    model, spec, seen = in_int8(original), original.spec, list[Tensor]()
+    with original.words.out.register_forward_pre_hook(lambda _, args: seen.append(args[0])):
+        rehearse()
+    model.words.out = _Evened(original.words.out, torch.cat(seen))
 
     def cache(kind: str, rows: tuple[int, str], length: tuple[int, str]) -> dict[str, Any]:
         shape = rows[0], spec.writer.heads, length[0], spec.writer.width_of_head

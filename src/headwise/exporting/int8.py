@@ -115,9 +115,7 @@ def in_int8(original: Encoder) -> Any:
     for owner in list(model.modules()):
         if isinstance(owner, nn.Embeddings):
             owner.tokens = table
-        elif isinstance(
-            owner, nn.MultiHeadAttention | nn.CrossAttention | FeedForward | nn.WordHead
-        ):
+        elif isinstance(owner, nn.MultiHeadAttention | nn.CrossAttention | FeedForward):
             for name, layer in list(owner.named_children()):
                 if isinstance(layer, torch.nn.Linear):
                     setattr(owner, name, Int8Linear(layer, lowest if name == "down" else None))

@@ -18,7 +18,7 @@ from headwise.errors import InputError
 from headwise.metrics.calibration import Floats
 
 Run = Callable[[Windows], Floats]
-_TEXTS = ("Where is the order from 3 May?", "Anna loved it!", "not good at all", "今天很好")
+TEXTS = ("Where is the order from 3 May?", "Anna loved it!", "not good at all", "今天很好")
 # Rounding differs between processors, and can move the outputs as far as int8 itself did.
 _TIMES_OWN_ERROR, _LEAST_ALLOWED = 3.0, 0.02
 
@@ -30,7 +30,7 @@ def _error(outputs: Floats, exact: Floats) -> float:
 def write_probes(path: Path, tokenizer: Tokenizer, exact: Run, shrunk: Run) -> None:
     """`exact` is the model before int8."""
     paired = tokenizer.framing.pairs_apart
-    tokens = tokenizer.encode([pair(t, _TEXTS[0]) if paired else t for t in _TEXTS])
+    tokens = tokenizer.encode([pair(t, TEXTS[0]) if paired else t for t in TEXTS])
     outputs = exact(tokens)
     allowed = max(_TIMES_OWN_ERROR * _error(shrunk(tokens), outputs), _LEAST_ALLOWED)
     inputs: dict[str, Any] = {"ids": tokens.ids, "lengths": tokens.lengths, "firsts": tokens.firsts}

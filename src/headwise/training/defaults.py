@@ -24,6 +24,9 @@ def resolved(
     """With a value for each setting of fine-tuning. `lengths` are those of the training texts.
     A `novice` has read no more than its user gave it, if anything, and has much left to learn."""
     batch_size = min(max(round(_TOKENS_IN_A_STEP / lengths.mean()), 2), 32)
+    if novice and settings.base and settings.optimizer is None:  # as it was pretrained
+        rate = settings.learning_rate or float(f"{0.056 / encoder.width**0.5:.2g}")
+        settings = replace(settings, optimizer="muon", learning_rate=rate)
     return replace(
         settings,
         batch_size=None if settings.batch_tokens else settings.batch_size or batch_size,
