@@ -9,6 +9,7 @@ import torch
 from helpers import NO_TORCH, TEXTS, TOPICS, command, make_rows, random_source, write_csv
 
 import headwise
+from headwise.data.corpus import as_table
 from headwise.data.examples import Examples
 from headwise.data.texts import pair
 from headwise.models.runner import TorchRunner
@@ -160,7 +161,7 @@ def test_a_rare_class_that_vanishes_fails_the_guard():
 
 
 def test_the_guard_has_no_row_that_trains_anything(model_folder, tickets, capsys):
-    model, texts = headwise.load(model_folder), dividing.as_table([*dict(make_rows(600))])
+    model, texts = headwise.load(model_folder), as_table([*dict(make_rows(600))])
     found = dividing.divide(model, (tickets, None, texts), Settings())
     assert {*found.guard.hashes} == {*model.splits.validation} and found.labelled
     assert {*found.taught.hashes} == {*model.splits.train}

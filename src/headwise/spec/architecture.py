@@ -35,6 +35,7 @@ VARIANTS: dict[str, Changes] = {
     "xl": _XL | {"mixer": "recurrent"},
     "compressive": _XL | {"mixer": {"kind": "recurrent", "compressed": 32}},
     "hierarchical": {
+        "positions": "learned",
         "pattern": [{"mixer": {"kind": "recurrent", "memory": 0}}, {"mixer": "summaries"}],
         "max_length": 4096,
     },
