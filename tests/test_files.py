@@ -383,7 +383,7 @@ PAIRS = "first,second,label\n" + as_csv((text, text, label) for text, label in E
         ("a.csv", b"text,text\na,b\n", "more than one column named 'text'"),
         ("a.csv", b"text,label\n" + b"a" * 10_000_001 + b",b\n", "line 2: .*the limit"),
         ("a.csv", b"a," * 20_000, "columns, and the limit"),
-        ("a.csv.gz", gzip.compress(b"text,label\n" * 99)[:-9], "Cannot read"),
+        ("a.csv.gz", gzip.compress(b"text,label\n" * 99, mtime=0)[:-9], "Cannot read"),
         ("a.jsonl", b'{"text": "a"}\n{"text": \n', "line 2: not valid JSON"),
         ("a.jsonl", b'{"text": "a"}\n[1]\n', "line 2: each line must be a JSON object"),
         ("a.jsonl", b"[" * 100_000, "line 1: JSON is nested"),
