@@ -10,6 +10,7 @@ import typer
 
 from headwise import api, console
 from headwise.cli import checking, deploying, language, options
+from headwise.cli.answers import deliver
 from headwise.errors import InputError, listing
 from headwise.spec.search import Search
 from headwise.spec.serving import ServerSettings
@@ -128,14 +129,8 @@ def predict(
         predictor = api.load(model, device=device, threads=threads)
         own = predictor.card.columns
         source = data or _as_columns(inputs or [], text := text or (own.text if own else ["text"]))
-        if out is not None:
-            rows = predictor.predict_to(source, out, text=text, overwrite=overwrite, **reading)
-            console.say(f"Wrote {console.plural(rows, 'row')} to {out}.")
-            if as_json:
-                print(json.dumps({"rows": rows, "out": str(out)}))
-        elif as_json:
-            predictions = predictor.predict(source, text=text, **reading)
-            print(json.dumps({"rows": len(predictions), "predictions": predictions}))
+        if out is not None or as_json:
+            deliver(predictor, source, out, overwrite, as_json, text=text, **reading)
         else:
             for chunk in predictor.stream(source, text=text, **reading):
                 for line in map(prediction_line, chunk.texts, chunk.results):

@@ -11,6 +11,7 @@ import typer
 
 from headwise import api, console
 from headwise.cli import options
+from headwise.cli.answers import deliver
 from headwise.errors import InputError
 
 
@@ -105,14 +106,8 @@ def generate(
         if not loaded.card.generation:
             raise InputError(f"{model} does not write text. `headwise predict` gives its answers.")
         writer = searching(loaded, search)
-        if out is not None:
-            rows = writer.predict_to(source, out, overwrite=overwrite, **reading)
-            console.say(f"Wrote {console.plural(rows, 'row')} to {out}.")
-            if as_json:
-                print(json.dumps({"rows": rows, "out": str(out)}))
-        elif as_json:
-            predictions = writer.predict(source, **reading)
-            print(json.dumps({"rows": len(predictions), "predictions": predictions}))
+        if out is not None or as_json:
+            deliver(writer, source, out, overwrite, as_json, **reading)
         elif inputs:
             for prompt, pieces in zip(inputs, writer.write_each(inputs), strict=True):
                 print("" if writer.translates else _shown(prompt), end="")
