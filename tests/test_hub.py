@@ -87,7 +87,9 @@ def test_logits_and_gradients_match_on_small_random_models(family, tmp_path):
     prefix = checkpoint.family.prefix
     gradients = {name.removeprefix(prefix): p.grad for name, p in theirs.named_parameters()}
     for name, parameter in ours.named_parameters():
-        parts = [gradients.pop(part) for part in checkpoint.family.their_names(name)]
+        parts = [
+            gradients.pop(part) for part in checkpoint.family.their_names(name, checkpoint.spec)
+        ]
         assert_close(parameter.grad, torch.cat(parts), atol=1e-5, rtol=1e-4, msg=name)
     assert not gradients
 

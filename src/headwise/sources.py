@@ -1,5 +1,6 @@
 """Models with fp32 weights, which torch runs: a headwise folder or a Hugging Face checkpoint."""
 
+from collections import Counter
 from typing import Any, NamedTuple
 
 from torch import Tensor
@@ -91,7 +92,7 @@ def open_source(name: str, head_needed: bool = True) -> Source:
 
 def _no_head(name: str) -> InputError:
     return InputError(
-        f"{name} has no head for texts or tokens, and does not write. To teach it labels: "
+        f"{name} has no head for labels, and does not write. To teach it labels: "
         f"headwise train DATA --base {name} --out DIR"
     )
 
@@ -105,8 +106,8 @@ def card_of(checkpoint: Checkpoint | SavedModel) -> Card:
         return Card(task="translate" if spec.decoder else "generate", labels=[], generation=rules)
     if not labels:
         return Card(labels=[])
-    if len({*labels}) < len(labels):
-        raise config.unsupported("id2label")
+    counts = Counter(labels)  # ImageNet has two kinds of crane
+    labels = [name if counts[name] == 1 else f"{name} ({n})" for n, name in enumerate(labels)]
     if checkpoint.spec.pooling is None:
         kinds = [kind for kind in dict.fromkeys(parse_tag(tag)[1] for tag in labels) if kind]
         return Card(task="tag", labels=kinds, tags=labels)

@@ -1,7 +1,7 @@
 """Where a model fails on rows that it has not seen."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from random import Random
 from typing import Any, Literal
 
@@ -11,7 +11,9 @@ from scipy.stats import binom
 
 from headwise.auditing.findings import Finding, data_rows, graded, sampled, shown_label
 from headwise.auditing.profile import script_of
+from headwise.auditing.traits import IMAGE_EDITS, traits_of
 from headwise.console import plural
+from headwise.data.pictures import Picture, are_pictures, pictures_in
 from headwise.data.texts import Pair, pair, units
 from headwise.data.twins import words_of
 from headwise.metrics.baselines import sample_of
@@ -114,7 +116,16 @@ def abstention(scored: Scored, file: File) -> Iterator[Finding]:
         )
 
 
-def _slices(texts: list[str]) -> dict[str, np.ndarray]:
+def _image_slices(texts: list[str]) -> dict[str, np.ndarray]:
+    slices = {}
+    for name, unit, values, *_ in traits_of(texts):
+        low, high = np.quantile(values, [0.2, 0.8])
+        slices[f"images with a {name} under {low:.3g} {unit}"] = values < low
+        slices[f"images with a {name} over {high:.3g} {unit}"] = values > high
+    return slices
+
+
+def _text_slices(texts: list[str]) -> dict[str, np.ndarray]:
     sizes, words = (
         np.array([len(text) for text in texts]),
         [{*words_of(text[:2000])} for text in texts],
@@ -130,6 +141,11 @@ def _slices(texts: list[str]) -> dict[str, np.ndarray]:
         slices[f"texts with {script}"] = np.array([script in row for row in scripts])
     for word, _ in Counter(word for row in words for word in sorted(row)).most_common(200):
         slices[f"texts with {word!r}"] = np.array([word in row for row in words])
+    return slices
+
+
+def _slices(texts: list[str]) -> dict[str, np.ndarray]:
+    slices = _image_slices(texts) if are_pictures(texts) else _text_slices(texts)
     return {
         name: rows
         for name, rows in slices.items()
@@ -183,17 +199,28 @@ _EDITS: dict[str, Callable[[str], str]] = {  # none moves a span
 }
 
 
+def _variants(texts: list[str]) -> Iterator[tuple[str, Sequence[str]]]:
+    if pictures := pictures_in(texts):
+        yield from ((name, [p.edited(e) for p in pictures]) for name, e in IMAGE_EDITS.items())
+        return
+    for name, edit in _EDITS.items():
+        yield (
+            name,
+            [
+                pair(edit(t.first), edit(t.second)) if isinstance(t, Pair) else edit(t)
+                for t in texts
+            ],
+        )
+
+
 def stability(model: Predictor, scored: Scored, file: File) -> Iterator[Finding]:
     rows = sample_of(
         scored.examples.take(sampled(len(scored.right), _STABILITY_ROWS)), _STABILITY_CHARACTERS
     )
-    texts = [text if isinstance(text, Pair) else str(text) for text in rows.texts]
-    before = model.answers(texts)
-    for name, edit in _EDITS.items():
-        edited = [
-            pair(edit(t.first), edit(t.second)) if isinstance(t, Pair) else edit(t) for t in texts
-        ]
-        touched = [n for n, text in enumerate(texts) if edited[n] != text]
+    texts = [text if isinstance(text, Pair | Picture) else str(text) for text in rows.texts]
+    before, images = model.answers(texts), are_pictures(texts)
+    for name, edited in _variants(texts):
+        touched = [n for n, text in enumerate(texts) if images or edited[n] != text]
         if len(touched) < _FEWEST_IN_A_SLICE:
             continue
         after = model.answers([edited[n] for n in touched])
@@ -203,11 +230,11 @@ def stability(model: Predictor, scored: Scored, file: File) -> Iterator[Finding]
         yield Finding(
             "stability",
             severity,
-            f"{name.capitalize()} changes {share:.0%} of the answers ({len(flipped)} of "
+            f"{name[0].upper()}{name[1:]} changes {share:.0%} of the answers ({len(flipped)} of "
             f"{len(touched)} rows).",
             "Nothing to do."
             if severity == "info"
-            else "Train with --augment, or on rows as people type them.",
+            else "Train with --augment, or on rows as they will come.",
             data_rows(rows, np.array(touched)[flipped]),
             file,
             name,

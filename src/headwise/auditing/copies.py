@@ -9,6 +9,7 @@ from headwise.auditing.findings import Finding, Subject, data_rows, graded, samp
 from headwise.console import plural
 from headwise.data.examples import Examples, Rows
 from headwise.data.labels import names_in
+from headwise.data.pictures import are_pictures
 from headwise.data.twins import twin_pairs
 
 _PARAPHRASE_COSINE = 0.97
@@ -19,6 +20,9 @@ _SURELY_COPIED = 0.95  # short requests can be less alike than this, and twins b
 class Copies:
     def __init__(self, data: Examples, test: Examples | None) -> None:
         self._data, self._test = data, test
+        images = are_pictures(data.texts)
+        self._same = "as equal files" if images else "with the same words"
+        self._noun = "image" if images else "text"
         forms, self._pairs, self._likeness = twin_pairs(data.texts + (test.texts if test else []))
         self._forms, self._test_forms = forms[: len(data)], forms[len(data) :]
         self._first_row = np.full(forms.max() + 1, -1)  # of each form, in the data
@@ -47,13 +51,14 @@ class Copies:
                 "leakage",
                 "error" if (likeness >= _SURELY_COPIED).mean() >= 0.05 else graded(share, 0.005),
                 f"{plural(len(rows), 'test row')} ({share:.1%}) also occur in the data: {exact:,} "
-                f"with the same words, and {len(rows) - exact:,} with small edits.",
+                f"{self._same}, and {len(rows) - exact:,} with small edits.",
                 "Remove them from the test file. A model that trains on the data remembers them, "
                 "so they flatter its score.",
                 data_rows(self._test, rows),
                 "test",
                 evidence={"exact": exact, "near": len(rows) - exact},
                 notes=[self._quoted(row) for row in source[rows]],
+                twins=[self._data.texts[row] for row in source[rows]],
             )
 
     def duplicates(self) -> Iterator[Finding]:
@@ -67,13 +72,14 @@ class Copies:
             yield Finding(
                 "duplicate",
                 graded(share, warning=0.2),
-                f"{plural(len(rows), 'row')} ({share:.1%}) repeat an earlier one: {exact:,} with "
-                f"the same words, and {len(rows) - exact:,} with small edits.",
+                f"{plural(len(rows), 'row')} ({share:.1%}) repeat an earlier one: {exact:,} "
+                f"{self._same}, and {len(rows) - exact:,} with small edits.",
                 "They count several times in training. Remove those that an export doubled; "
                 "headwise's own splits keep them on one side.",
                 data_rows(self._data, rows),
                 evidence={"exact": exact, "near": len(rows) - exact},
                 notes=[self._quoted(row) for row in source[rows]],
+                twins=[self._data.texts[row] for row in source[rows]],
             )
 
     def conflicts(self) -> Iterator[Finding]:
@@ -98,7 +104,7 @@ class Copies:
             yield Finding(
                 "conflict",
                 graded(len(rows) / len(labels), warning=0.005),
-                f"{plural(len(groups), 'text')} in {len(rows):,} rows occur under different "
+                f"{plural(len(groups), self._noun)} in {len(rows):,} rows occur under different "
                 "labels.",
                 "Settle on one label for each. If all are right, join them as a|b in one row.",
                 data_rows(self._data, rows),
@@ -121,12 +127,17 @@ def paraphrases(subject: Subject, leaked: set[int]) -> Iterator[Finding]:
     unit = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
     cosines = np.concatenate([(p @ unit.T).max(axis=1) / np.linalg.norm(p, axis=1) for p in parts])
     if count := int((cosines >= _PARAPHRASE_COSINE).sum()):
+        how = "say what a row of the data does in other words"
+        advice = "Nothing to do, unless new requests will be more varied than these."
+        if are_pictures(test.texts):
+            how = "show nearly what an image of the data does"
+            advice = "Look at them: crops, mirrorings and frames of one video belong on one side."
         yield Finding(
             "paraphrase",
             "info",
-            f"{count:,} of {len(rows):,} test rows checked say what a row of the data does in "
-            f"other words (cosine {_PARAPHRASE_COSINE} or more). These are not counted as leaks.",
-            "Nothing to do, unless new requests will be more varied than these.",
+            f"{count:,} of {len(rows):,} test rows checked {how} (cosine {_PARAPHRASE_COSINE} or "
+            "more). These are not counted as leaks.",
+            advice,
             data_rows(test, rows[np.argsort(-cosines)[:count]]),
             "test",
         )

@@ -1,7 +1,7 @@
 """What a check reports, and what it is given."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
 import numpy as np
@@ -27,6 +27,7 @@ class Finding:
     feature: str | None = None
     evidence: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)  # one for each row, or none
+    twins: list[str] = field(default_factory=list)  # likewise: what each row is a copy of
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ def graded(value: float, warning: float, error: float = np.inf) -> Severity:
 
 def worst_first(findings: Iterable[Finding]) -> list[dict[str, Any]]:
     ranked = sorted(findings, key=lambda finding: -SEVERITIES.index(finding.severity))
-    return [{k: v for k, v in asdict(f).items() if v is not None} for f in ranked]
+    return [{k: v for k, v in vars(f).items() if v is not None} for f in ranked]
 
 
 def shown_label(label: Any) -> str:

@@ -27,7 +27,7 @@ def drift(texts: Sequence[str], base: Embed, tuned: Embed) -> Iterator[Finding]:
         yield Finding(
             "forgetting",
             "info",
-            f"The encoder ranks the similarity of {len(texts)} texts with a correlation of "
+            f"The encoder ranks the similarity of {len(texts)} rows with a correlation of "
             f"{kept:.2f} "
             "to its base's ranking; 1 would be unchanged.",
             "This matters only if the encoder has other uses. Then try --freeze-layers or "

@@ -11,6 +11,7 @@ from scipy.stats import chi2_contingency, ks_2samp, rankdata
 
 from headwise.auditing import probes
 from headwise.auditing.findings import Finding, Subject, data_rows, graded, sampled
+from headwise.auditing.traits import traits_of
 from headwise.console import plural
 from headwise.data.labels import names_in
 from headwise.data.texts import UNSPACED
@@ -149,13 +150,14 @@ def shift(subject: Subject) -> Iterator[Finding]:
                 f"data and {now:.1%} of the test rows.",
                 "labels",
             )
-    measures = {"length": [[len(text) for text in side.texts] for side in (data, test)]}
+    pairs = zip(traits_of(data.texts), traits_of(test.texts), strict=True)
+    measures = {ours.name: [ours.values, theirs.values] for ours, theirs in pairs}
     if subject.task == "regress":
         measures["labels"] = [data.labels, test.labels]
     for feature, sides in measures.items():
         if (result := ks_2samp(*sides)).statistic >= 0.1 and result.pvalue < _SURE:
             was, now = (np.median(side) for side in sides)
-            what = "length in characters" if feature == "length" else "label"
+            what = {"length": "length in characters", "labels": "label"}.get(feature, feature)
             yield finding(
                 result.statistic,
                 f"The median {what} is {was:,.4g} in the data and {now:,.4g} in the test rows.",

@@ -20,7 +20,7 @@ from headwise.runtime.evaluation import Scored
 from headwise.runtime.predictor import Predictor
 
 Check = Callable[[], Iterable[Finding]]
-_QUOTED_SCORED = 5000
+_QUOTED_SCORED, _SCORED_IMAGES = 5000, 100
 _MOST_CONFUSED_CLASSES = 100
 
 
@@ -55,6 +55,8 @@ class Review:
             "the tokenizer": lambda: [*profile.coverage(subject), *profile.lengths(subject)],
             "labels": lambda: label_errors(subject),
         }
+        if subject.tokenizer.image:
+            del checks["the tokenizer"]
         costly: dict[str, Check] = {
             "shortcuts": lambda: shortcuts(subject, self.codec, self.model, depth > 1),
             "shift": lambda: profile.shift(subject),
@@ -129,7 +131,7 @@ class Review:
             scored = self.judged.scored
             order = np.argsort(scored.right, kind="stable")[:_QUOTED_SCORED].tolist()
             exhibits["scored"] = [
-                quoted_row(scored.examples, n, scored.reasons[n] or "")
+                quoted_row(scored.examples, n, scored.reasons[n] or "", rank < _SCORED_IMAGES)
                 | {
                     "answer": shown_label(scored.answers[n]),
                     "right": bool(scored.right[n]),
@@ -137,7 +139,7 @@ class Review:
                     if scored.confidence is None
                     else float(scored.confidence[n]),
                 }
-                for n in order
+                for rank, n in enumerate(order)
             ]
             exhibits["scored_file"] = self.judged.file
             if self.subject.task == "classify":

@@ -6,11 +6,15 @@ from typing import Any
 
 from headwise.data.columns import SHEET_COLUMNS
 from headwise.data.csv_cells import escape
+from headwise.data.picture_columns import read_pictures
 from headwise.data.table import Table, cell_text
 from headwise.runtime.files import replacing
 
 
-def write_sheet(path: Path, table: Table, findings: list[dict[str, Any]]) -> None:
+def write_sheet(
+    path: Path, table: Table, findings: list[dict[str, Any]], images: str | None = None
+) -> None:
+    """The column `images` gets whole paths, since the sheet is in another folder."""
     marks: dict[int, list[Any]] = {}
     for finding in (f for f in findings if f["kind"] == "label_error"):
         evidence = finding["evidence"]
@@ -24,9 +28,15 @@ def write_sheet(path: Path, table: Table, findings: list[dict[str, Any]]) -> Non
             ]
     for finding in (f for f in findings if f["kind"] == "conflict"):
         for row in finding["rows"]:
-            marks[row] = [*marks.get(row, ["", ""])[:2], "same text, other label"]
+            marks[row] = [
+                *marks.get(row, ["", ""])[:2],
+                f"same {'image' if images else 'text'}, other label",
+            ]
     names = [name for name in table.columns if name not in SHEET_COLUMNS]  # of an earlier audit
-    columns = [table.cells(name) for name in names]
+    columns = [
+        [p.address for p in read_pictures(table, name)] if name == images else table.cells(name)
+        for name in names
+    ]
     with replacing(path) as partial, partial.open("w", encoding="utf-8-sig", newline="") as file:
         writer = csv.writer(file)
         writer.writerow(map(escape, [*names, *SHEET_COLUMNS]))

@@ -10,7 +10,9 @@ from scipy.stats import rankdata
 from headwise.auditing import probes
 from headwise.auditing.findings import Finding, Severity, Subject, data_rows, graded, sampled
 from headwise.auditing.markers import Marker, find_markers
+from headwise.auditing.traits import Trait, edited, traits_of
 from headwise.data.examples import Examples
+from headwise.data.pictures import are_pictures, thumbnails
 from headwise.data.texts import Pair, pair
 from headwise.metrics.baselines import sample_of
 from headwise.metrics.calibration import Floats
@@ -21,6 +23,7 @@ _MOST_MARKERS, _MOST_TRIED_ON_MODEL = 6, 3
 _TRIED_ROWS, _TRIED_CHARACTERS = 60, 30_000
 _FEWEST_ROWS = 20
 _HALF_CHARACTERS = 400_000
+_SAME_COLOUR = 8  # of 255
 _ADVICE = "If new texts will not have it in the same way, remove it from the data and train again."
 
 
@@ -45,10 +48,6 @@ class _Trial:
             )
             return float((own < other).mean())
         return float(np.mean([self._name in ((a,) if isinstance(a, str) else a) for a in answers]))
-
-
-def _edited(text: str, edit: Any) -> str:
-    return pair(text.first, edit(text.second)) if isinstance(text, Pair) else str(edit(text))
 
 
 def _with_reliance(
@@ -104,8 +103,7 @@ def _try_marker(finding: Finding, marker: Marker, trial: _Trial, inside: np.ndar
     own, others = trial.texts(has & inside), trial.texts(~has & ~inside)
     leads = np.mean([bool((m := marker.pattern.search(t)) and m.start() <= 2) for t in own]) > 0.5
     planted = [
-        _edited(t, lambda s: f"{marker.text} {s}" if leads else f"{s} {marker.text}")
-        for t in others
+        edited(t, lambda s: f"{marker.text} {s}" if leads else f"{s} {marker.text}") for t in others
     ]
     without = trial.share(own), trial.share([marker.removed_from(text) for text in own])
     return _with_reliance(
@@ -116,35 +114,31 @@ def _try_marker(finding: Finding, marker: Marker, trial: _Trial, inside: np.ndar
     )
 
 
-def _length(
-    rows: Examples, names: list[str], marks: Floats, model: Predictor | None
+def _by_trait(
+    trait: Trait, rows: Examples, names: list[str], marks: Floats, model: Predictor | None
 ) -> Iterator[tuple[float, Finding]]:
-    lengths, sizes = (
-        np.array([len(text) for text in rows.texts]),
-        marks.sum(axis=0, dtype=np.float64),
-    )
-    ranks = rankdata(lengths) @ marks - sizes * (sizes + 1) / 2
-    longer = ranks / np.maximum(sizes * (len(rows) - sizes), 1)  # the area under the ROC curve
+    values, sizes = trait.values, marks.sum(axis=0, dtype=np.float64)
+    ranks = rankdata(values) @ marks - sizes * (sizes + 1) / 2
+    higher = ranks / np.maximum(sizes * (len(rows) - sizes), 1)  # the area under the ROC curve
     enough = np.minimum(sizes, len(rows) - sizes) >= _FEWEST_ROWS
-    sure = (np.abs(longer - 0.5) + 0.5 - 0.3 / np.sqrt(sizes.clip(1))) * enough
+    sure = (np.abs(higher - 0.5) + 0.5 - 0.3 / np.sqrt(sizes.clip(1))) * enough
     if sure.max() < 0.72:
         return
     label = int(sure.argmax())
-    inside, is_long = marks[:, label] > 0, longer[label] > 0.5
-    area, (own, other) = (
-        float(max(longer[label], 1 - longer[label])),
-        (int(np.median(lengths[at])) for at in (inside, ~inside)),
-    )
-    order = np.flatnonzero(inside)[np.argsort(lengths[inside] * (-1 if is_long else 1))]
+    inside, is_high = marks[:, label] > 0, higher[label] > 0.5
+    area = float(max(higher[label], 1 - higher[label]))
+    own, other = (float(np.median(values[at])) for at in (inside, ~inside))
+    order = np.flatnonzero(inside)[np.argsort(values[inside] * (-1 if is_high else 1))]
     finding = Finding(
         "shortcut",
-        graded(float(sure[label]), warning=0.72, error=0.93),
-        f"Length predicts {names[label]!r}: its texts have a median of {own:,} characters against "
-        f"{other:,}, and {area:.0%} of the time one of them is the "
-        f"{'longer' if is_long else 'shorter'} of two.",
-        "If that comes from how the rows were collected, add rows of other lengths to this label.",
+        graded(float(sure[label]), warning=0.82 if trait.natural else 0.72, error=0.93),
+        f"{trait.name.capitalize()} predicts {names[label]!r}: its rows have a median of "
+        f"{round(own, 1):,g} {trait.unit} against {round(other, 1):,g}, and {area:.0%} of the "
+        f"time one of them has the {'higher' if is_high else 'lower'} of two.",
+        f"If that comes from how the rows were collected, add rows of another {trait.name} to "
+        "this label.",
         data_rows(rows, order),
-        feature="length",
+        feature=trait.name,
         evidence={"label": names[label], "area_under_curve": area},
     )
     if model is not None:
@@ -152,15 +146,51 @@ def _length(
 
         def shares(among: np.ndarray, ratio: float) -> tuple[float, float]:
             texts = trial.texts(among)
-            resized = [
-                _edited(t, lambda s: (f"{s} " * 9)[: max(int(len(s) * ratio), 1)]) for t in texts
-            ]
-            return trial.share(texts), trial.share(resized)
+            return trial.share(texts), trial.share([trait.scaled(t, ratio) for t in texts])
 
-        ratio = max(other, 1) / max(own, 1)
-        how = ("Cut or repeated to the others' length", "with other rows at its length")
+        ratio = max(other, 0.1) / max(own, 0.1)
+        how = (f"At the others' {trait.name}", f"with other rows at its {trait.name}")
         finding = _with_reliance(finding, shares(inside, ratio), shares(~inside, 1 / ratio), how)
     yield float(2 * sure[label] - 1), finding
+
+
+def _stamp(rows: Examples, names: list[str], marks: Floats) -> Iterator[tuple[float, Finding]]:
+    """A place that has one colour in most images of a label: a logo, a frame or a backdrop."""
+    small, best = thumbnails(rows.texts).astype(np.int16), (0.0, 0, 0, 0.0, 0.0)
+
+    def has(colours: Any, among: np.ndarray) -> Any:
+        return np.abs(small[among] - colours).max(axis=-1) <= _SAME_COLOUR
+
+    for label in np.flatnonzero(marks.sum(axis=0) >= _FEWEST_ROWS):
+        own, others = (sampled(np.flatnonzero(marks[:, label] == n), 200) for n in (1, 0))
+        if len(others) >= _FEWEST_ROWS:
+            usual = np.median(small[own], axis=0)
+            inside, outside = (has(usual, side).mean(axis=0).ravel() for side in (own, others))
+            at = int((inside - 3 * outside).argmax())
+            best = max(best, (inside[at] - 3 * outside[at], label, at, inside[at], outside[at]))
+    strength, label, at, inside_share, outside_share = best
+    if strength >= 0.5:
+        down, across = divmod(at, small.shape[2])
+        place = " ".join(
+            words[3 * n // small.shape[2]]
+            for n, words in (
+                (down, ("top", "middle", "bottom")),
+                (across, ("left", "centre", "right")),
+            )
+        )
+        yield (
+            strength,
+            Finding(
+                "shortcut",
+                "warning",
+                f"A spot at the {place} has one colour in {inside_share:.0%} of the images of "
+                f"{names[label]!r}, and in {outside_share:.0%} of the others.",
+                "If it is a logo, a frame or a backdrop that new images will lack, crop it away.",
+                data_rows(rows, np.flatnonzero(marks[:, label])),
+                feature=f"a spot at the {place}",
+                evidence={"label": names[label], "coverage": float(inside_share)},
+            ),
+        )
 
 
 def _halves(
@@ -225,14 +255,18 @@ def shortcuts(
     if subject.task == "tag" or subject.vectors is None or subject.embed is None:
         return
     names, marks = probes.memberships(rows)
-    found = list(_length(rows, names, marks, model))
+    found = [
+        f for trait in traits_of(rows.texts) for f in _by_trait(trait, rows, names, marks, model)
+    ]
     if codec and isinstance(rows.texts[0], Pair):
         found += _halves(rows, codec, model)
-    for n, marker in enumerate(
-        find_markers(
-            rows.texts, marks, subject.vectors, subject.embed, 250_000 if thorough else 50_000
-        )[:_MOST_MARKERS]
-    ):
+    if are_pictures(rows.texts):
+        markers = []
+        found += _stamp(rows, names, marks)
+    else:
+        effort = 250_000 if thorough else 50_000
+        markers = find_markers(rows.texts, marks, subject.vectors, subject.embed, effort)
+    for n, marker in enumerate(markers[:_MOST_MARKERS]):
         name, inside = names[marker.label], marks[:, marker.label] > 0
         finding = _marker_finding(marker, rows, name, inside)
         if (

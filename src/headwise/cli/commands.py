@@ -94,13 +94,13 @@ def train(
 def predict(
     model: options.Model,
     data: Annotated[
-        Path | None, typer.Argument(metavar="DATA", help=f"A file of texts: {options.FILES}")
+        Path | None, typer.Argument(metavar="DATA", help=f"Texts or images: {options.FILES}")
     ] = None,
     inputs: Annotated[
         list[str] | None,
         typer.Option(
             "--input",
-            help="A text, in place of a file. May repeat; a model of pairs takes them two by two.",
+            help="A text or an image's path. May repeat; a model of pairs takes them two by two.",
         ),
     ] = None,
     out: Annotated[Path | None, typer.Option(help="File for the rows and predictions.")] = None,
@@ -116,7 +116,7 @@ def predict(
     as_json: options.Json = False,
     quiet: options.Quiet = False,
 ) -> None:
-    """Predict the class, labels, number, entities or translation of each text."""
+    """Predict the class, labels, number, entities or translation of each text or image."""
     from headwise.report.terminal import prediction_line
 
     if (data is None) == (not inputs):

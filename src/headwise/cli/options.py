@@ -11,7 +11,7 @@ import typer
 from headwise.spec.settings import Settings
 
 Command = TypeVar("Command", bound=Callable[..., None])
-FILES = "CSV, XLSX, JSON, Parquet, CoNLL, text, a folder, or - for standard input."
+FILES = "CSV, XLSX, JSON, Parquet, CoNLL, text, a folder, a zip of images, or - for standard input."
 
 
 def _choices(kind: Any) -> list[str]:

@@ -2,10 +2,14 @@
 
 import random
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
+from PIL import ImageOps
 
 from headwise.data.examples import Examples
+from headwise.data.pictures import Picture
+from headwise.data.pixels import cropped
 from headwise.data.texts import Pair, pair, units
 
 COPIES = 2
@@ -17,6 +21,8 @@ def with_copies(examples: Examples, seed: int, keep_offsets: bool) -> Examples:
     rng = random.Random(seed)
 
     def noisy(text: str) -> str:
+        if isinstance(text, Picture):
+            return text.edited(ImageOps.mirror)
         if isinstance(text, Pair):
             return pair(noisy(text.first), noisy(text.second))
         bounds, pieces, done = units(text).tolist(), [], 0
@@ -32,10 +38,14 @@ def with_copies(examples: Examples, seed: int, keep_offsets: bool) -> Examples:
 
 
 def parts_of(texts: list[str], seed: int) -> list[str]:
-    """A run of each text's words. Its label may differ, so only a teacher can answer for it."""
+    """A run of each text's words, or a crop. Its label may differ, so only a teacher knows it."""
     rng = random.Random(seed)
 
     def part(text: str) -> str:
+        if isinstance(text, Picture):
+            width, height = rng.uniform(0.6, 1), rng.uniform(0.6, 1)
+            box = rng.uniform(0, 1 - width), rng.uniform(0, 1 - height), width, height
+            return text.edited(partial(cropped, box=box))
         if isinstance(text, Pair):
             return pair(part(text.first), part(text.second))
         if len(bounds := units(text)) < 3:

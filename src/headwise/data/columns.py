@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from headwise.data.examples import holds_words
 from headwise.data.labels import FLAGS, as_list
+from headwise.data.picture_columns import holds_pictures, read_pictures
 from headwise.data.table import Table, cell_text
 from headwise.data.tasks import QUANTITY
 from headwise.errors import InputError, listing
@@ -105,6 +106,34 @@ def _known_pair(names: Sequence[str]) -> list[str]:
     ]
     pairs = [pair for pair in (*_PAIRS, *numbered) if lowered.keys() >= {*pair}]
     return [lowered[name] for name in pairs[0]] if len(pairs) == 1 else []
+
+
+def image_column(table: Table, named: Sequence[str] | None) -> list[str]:
+    """For a model of images."""
+    if named or len(table.columns) == 1:
+        return text_columns(table, named, count=1)
+    found = [name for name in table.columns if holds_pictures(table, name)]
+    if len(found) != 1:
+        raise InputError(
+            f"Cannot tell which column of {table.source} holds the images. Its columns are "
+            f"{listing(table.columns, 30)}. Name one with --text."
+        )
+    return found
+
+
+def is_of_images(table: Table, named: Sequence[str] | None) -> bool:
+    """Beside a column of text, paths count only if their files are there and it has no usual
+    name: exports of posts and tickets list attachments."""
+    found = [name for name in named or table.columns if holds_pictures(table, name)]
+    if named or not found:
+        return len(found) == len(named or "-")
+    others = _candidates(table, found)
+    if any(name.lower() in _TEXT_NAMES for name in others):
+        return False
+    if not any(_is_prose(cells) and not _repeats(cells) for cells in others.values()):
+        return True
+    some = Table(table.source, {"image": table.sample(found[0], 5)})
+    return any(picture.look.digest for picture in read_pictures(some, "image"))
 
 
 def text_columns(

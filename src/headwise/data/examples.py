@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 
 from headwise import console
 from headwise.data.labels import LabelType, as_list, names_in, read_labels, renamed, spelling_key
+from headwise.data.picture_columns import read_pictures, readable
+from headwise.data.pictures import Picture, are_pictures, pictures_in
 from headwise.data.table import Table, cell_text
 from headwise.data.texts import from_words, pair
 from headwise.errors import InputError, listing
@@ -84,7 +86,9 @@ class Examples:
 
     @cached_property
     def hashes(self) -> Hashes:
-        """Equal for texts that differ only in case, spacing or character width."""
+        """Equal for equal images, and for texts that differ only in case, spacing or width."""
+        if are_pictures(self.texts):
+            return np.frombuffer(b"".join(p.look.digest for p in pictures_in(self.texts)), "<u8")
         forms = (" ".join(unicodedata.normalize("NFKC", t).casefold().split()) for t in self.texts)
         digests = b"".join(hashlib.blake2b(form.encode(), digest_size=8).digest() for form in forms)
         return np.frombuffer(digests, "<u8")
@@ -107,7 +111,8 @@ def fingerprint(sets: Iterable[Examples | None]) -> str:
     for examples in sets:
         digest.update(b"\xfe")  # these two bytes never occur in UTF-8
         for cell in examples.texts + examples.labels if examples else ():
-            digest.update(str(cell).encode() + b"\xff")
+            content = cell.look.digest if isinstance(cell, Picture) else str(cell).encode()
+            digest.update(content + b"\xff")
         for values in examples.extras.values() if examples else ():
             digest.update(values.tobytes())
     return digest.hexdigest()[:32]
@@ -123,8 +128,16 @@ def _words_in(cell: Any) -> list[str]:
     return cell_text(cell).split() if words is None else [cell_text(word) for word in words]
 
 
-def read_texts(table: Table, columns: Sequence[str], task: TaskName) -> list[str]:
+def read_texts(
+    table: Table, columns: Sequence[str], task: TaskName, images: bool = False
+) -> list[str]:
     """What the model reads from each row."""
+    if images and (len(columns) > 1 or task == "tag"):
+        raise InputError("A model of images reads one column, and gives labels or numbers.")
+    if images:
+        return list(read_pictures(table, columns[0]))
+    if are_pictures(table.sample(columns[0], 1)):
+        raise InputError(f"{table.source} holds images, and this needs text.")
     if task == "tag" and len(columns) > 1:
         raise InputError(f"A tagger reads one text column, not {listing(columns)}.")
     if task == "tag" and holds_words(table, columns[0]):
@@ -139,20 +152,26 @@ def labelled(
     label: Sequence[str],
     task: TaskName,
     known: Collection[str] = (),
+    images: bool = False,
 ) -> Examples:
     """The rows that have both a text and a label. The others are counted in a warning."""
     if both := [name for name in text if name in label]:
         raise InputError(f"The column {listing(both)} cannot be both the text and the label.")
-    first, *others = (_from_table(table, text, label, task, known) for table in tables)
+    first, *others = (_from_table(table, text, label, task, known, images) for table in tables)
     return sum(others, first)
 
 
 def _from_table(
-    table: Table, text: Sequence[str], label: Sequence[str], task: TaskName, known: Collection[str]
+    table: Table,
+    text: Sequence[str],
+    label: Sequence[str],
+    task: TaskName,
+    known: Collection[str],
+    images: bool,
 ) -> Examples:
     if not len(table):
         raise InputError(f"{table.source} has no rows.")
-    texts = read_texts(table, text, task)
+    texts = read_texts(table, text, task, images)
     labels: list[Any]
     label_type: LabelType
     if task == "translate":
@@ -164,6 +183,8 @@ def _from_table(
     else:
         labels, label_type, scheme = read_labels(table, label, task, texts, known)
     usable = np.ones(len(table), dtype=bool)
+    if images:
+        usable &= readable(pictures_in(texts), table.source)
     blanks = {
         "text": [not t.strip() for t in texts],
         "target" if task == "translate" else "label": [y is None for y in labels],

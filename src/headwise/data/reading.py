@@ -10,11 +10,12 @@ from typing import Any, Literal
 from headwise.data.formats.conll import conll_chunks, looks_like_conll
 from headwise.data.formats.decoding import check_encoding, decode
 from headwise.data.formats.delimited import delimited_chunks, line_chunks
-from headwise.data.formats.folder import folder_chunks
+from headwise.data.formats.folder import folder_chunks, zip_chunks
 from headwise.data.formats.json_rows import json_chunks, looks_like_json
 from headwise.data.formats.parquet import parquet_chunks
 from headwise.data.formats.source import Options, Source, gunzip, spooled, standard_input
 from headwise.data.formats.workbook import workbook_chunks
+from headwise.data.pictures import Picture, is_image_name
 from headwise.data.table import CHUNK_ROWS, Table, from_object, joined
 from headwise.errors import InputError
 
@@ -118,6 +119,10 @@ def _readable(path: Path) -> Path:
 
 
 def _chunks(source: Source, path: Path, whole: bool) -> Iterator[Table]:
+    if is_image_name(path.name):
+        return iter([Table(source.name, {"image": [Picture.of(source.name, source.path)]})])
+    if path.suffix.lower() == ".zip":
+        return zip_chunks(source)
     if source.start(2) == b"\x1f\x8b":
         gunzip(source)
     if not (start := source.start(8)):
@@ -126,7 +131,7 @@ def _chunks(source: Source, path: Path, whole: bool) -> Iterator[Table]:
     if form is None and suffix_of(path):
         raise InputError(
             f"Cannot tell the format of {path}: its name must end in one of "
-            f"{' '.join(FORMATS)}, with or without .gz."
+            f"{' '.join(FORMATS)}, with or without .gz; or, for images, in .zip."
         )
     form = next((kind for mark, kind in _SIGNATURES.items() if start.startswith(mark)), form)
     if form == "xlsx":

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from headwise.data.examples import Examples, Hashes, Rows
+from headwise.data.pictures import sizes_of
 
 FOLDS = 5
 _MOST_HELD_OUT = 0.15
@@ -23,7 +24,7 @@ def is_tiny(rows: Examples, already_held: int = 0) -> bool:
     distinct = len(np.unique(rows.kin))
     if already_held >= _MOST_HELD_OUT * _FEWEST_TO_HOLD_OUT / 2:
         return False
-    if sum(map(len, rows.texts)) > _MOST_CROSS_VALIDATED_CHARACTERS:
+    if sizes_of(rows.texts).sum() > _MOST_CROSS_VALIDATED_CHARACTERS:
         return distinct < _FEWEST_LONG_TEXTS
     few_of_each = distinct <= min(_HANDFUL * len(rows.name_counts), 5 * _FEWEST_TO_HOLD_OUT)
     return distinct < _FEWEST_TO_HOLD_OUT or few_of_each

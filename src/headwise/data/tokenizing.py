@@ -15,6 +15,7 @@ from headwise.data.batching import within_budget
 from headwise.data.texts import UNSPACED, Pair, units
 from headwise.data.tokens import Tokens
 from headwise.data.windows import first_tokens, pair_slices, places_in_windows, slices
+from headwise.spec.images import ImageSpec
 
 TOKENIZER, TARGET_TOKENIZER = "tokenizer.json", "target_tokenizer.json"
 # An Encoding weighs a hundred times its ids.
@@ -36,6 +37,8 @@ class Framing(NamedTuple):
 class Tokenizer:
     """A `tokenizer.json` that applies no stored padding or truncation, and for which a
     literal "[SEP]" in a text is text."""
+
+    image: ImageSpec | None = None  # a `Patcher` has one
 
     def __init__(self, source: bytes, framing: Framing, target: bytes | None = None) -> None:
         """`target` is for a translator that divides its two languages in different ways."""

@@ -34,7 +34,7 @@ class Runs:
 class Windows:
     """Sequences that a model reads, each on its own, end to end."""
 
-    ids: NDArray[np.int32]
+    ids: NDArray[Any]  # int32, or for each patch its `Picture`
     lengths: Rows
     firsts: Rows  # tokens of each that belong to the first text of a pair; all, if it is no pair
 

@@ -17,6 +17,8 @@ from scipy.sparse.csgraph import connected_components
 
 from headwise import console
 from headwise.data.examples import Rows
+from headwise.data.picture_twins import picture_twins
+from headwise.data.pictures import are_pictures, pictures_in
 from headwise.data.texts import UNSPACED
 
 _WORD = regex.compile(rf"[\w--[_{UNSPACED}]]+|[{UNSPACED}\p{{So}}]", regex.VERSION1)
@@ -96,6 +98,8 @@ def likeness(a: str, b: str) -> float:
 def twin_pairs(texts: Sequence[str]) -> tuple[Rows, Rows, NDArray[np.float64]]:
     """Each text's form, and the pairs of forms that are twins, with their likeness. Texts of one
     form differ only in case, spacing and punctuation. None of it depends on their order."""
+    if are_pictures(texts):
+        return picture_twins(pictures_in(texts))
     plain = [plain_form(text) for text in texts]
     forms = sorted({*plain})
     ids = {form: n for n, form in enumerate(forms)}

@@ -110,10 +110,10 @@ def in_int8(original: Encoder) -> Any:
     """A copy that can only be exported."""
     spec, weights = original.spec, {n: t.detach().cpu() for n, t in tensors_of(original).items()}
     model: Any = fill(skeleton(spec), weights, "the model")
-    table = Int8Table(weights["embeddings.tokens.weight"])
+    table = None if spec.encoder.image else Int8Table(weights["embeddings.tokens.weight"])
     lowest = None if spec.encoder.gated else _LOWEST.get(spec.encoder.activation)
     for owner in list(model.modules()):
-        if isinstance(owner, nn.Embeddings):
+        if isinstance(owner, nn.Embeddings) and table:
             owner.tokens = table
         elif isinstance(owner, nn.MultiHeadAttention | nn.CrossAttention | FeedForward):
             for name, layer in list(owner.named_children()):
@@ -147,6 +147,20 @@ class _Packed(torch.nn.Module):
         return self.model.head(features), features
 
 
+class _Pictured(torch.nn.Module):
+    def __init__(self, original: Encoder) -> None:
+        super().__init__()
+        self.model = in_int8(original)
+
+    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        features = self.model.features(self.model.normalised(pixels))
+        return self.model.head(features), features
+
+
 def write_int8(model: Encoder, path: Path, longest: int) -> None:
     """`longest` is the length of a window."""
+    if image := model.spec.encoder.image:
+        pixels = torch.zeros(3, image.size, image.size, 3, dtype=torch.uint8)
+        write_onnx(_Pictured(model), {"pixels": (pixels, ["image"])}, OUTPUTS, path, split=True)
+        return
     write_onnx(_Packed(model, longest), packed_inputs(model.spec), OUTPUTS, path, split=True)

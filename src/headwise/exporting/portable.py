@@ -9,10 +9,12 @@ from torch import Tensor
 
 from headwise.data.tokenizing import TOKENIZER, Tokenizer
 from headwise.exporting.tracing import Inputs, write_onnx, write_pt2
+from headwise.hub.vision import PREPROCESSOR, preprocessor_config
 from headwise.models.encoder import Encoder
 from headwise.nn import Padded
 from headwise.runtime.codecs import codec_for
 from headwise.runtime.folder import GRAPH, Card
+from headwise.spec.model import ModelSpec
 
 DESCRIPTION, PROGRAM = "export.json", "model.pt2"
 
@@ -26,7 +28,10 @@ class _Calibrated(torch.nn.Module):
         self, input_ids: Tensor, attention_mask: Tensor, token_type_ids: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
         ids, mask = input_ids.flatten(0, -2), attention_mask.flatten(0, -2)
-        logits, card = self.model(ids, Padded(ids, mask, self._longest), token_type_ids), self._card
+        return self._outputs(self.model(ids, Padded(ids, mask, self._longest), token_type_ids))
+
+    def _outputs(self, logits: Tensor) -> tuple[Tensor, Tensor]:
+        card = self._card
         if card.task == "regress":
             scale, values = card.scale, logits[:, 0]
             if scale:
@@ -36,24 +41,42 @@ class _Calibrated(torch.nn.Module):
         return scaled.sigmoid() if card.task == "multilabel" else scaled.softmax(dim=-1), logits
 
 
-def write_portable(model: Encoder, card: Card, tokenizer: Tokenizer, form: str, out: Path) -> None:
-    spec, apart = model.spec, model.spec.pairs == "apart"
+class _CalibratedOnImages(_Calibrated):
+    def forward(self, pixel_values: Tensor) -> tuple[Tensor, Tensor]:  # type: ignore[override]
+        return self._outputs(self.model(pixel_values))
+
+
+def _inputs(spec: ModelSpec) -> Inputs:
+    if image := spec.encoder.image:
+        return {"pixel_values": (torch.zeros(2, 3, image.size, image.size), ("batch", *[None] * 3))}
+    apart = spec.pairs == "apart"
     names = ["input_ids", "attention_mask"]
     names += ["token_type_ids"] * (spec.encoder.token_types > 1 and not apart)
     shape = (3, 2, 7) if apart else (3, 7)
     axes = ("batch", None, "length") if apart else ("batch", "length")
-    inputs: Inputs = {name: (torch.ones(shape, dtype=torch.int64), axes) for name in names}
+    return {name: (torch.ones(shape, dtype=torch.int64), axes) for name in names}
+
+
+def write_portable(model: Encoder, card: Card, tokenizer: Tokenizer, form: str, out: Path) -> None:
+    inputs: Any = _inputs(model.spec)
     outputs = ["value" if card.task == "regress" else "probabilities", "logits"]
-    calibrated = _Calibrated(model, card, tokenizer.framing.max_length)
+    kind = _CalibratedOnImages if tokenizer.image else _Calibrated
+    calibrated = kind(model, card, tokenizer.framing.max_length)
     if form == "onnx":
         too_large = sum(weight.nbytes for weight in model.parameters()) > 2e9
         write_onnx(calibrated, inputs, outputs, out / GRAPH, split=too_large)
     else:
         write_pt2(calibrated, inputs, out / PROGRAM)
-    (out / TOKENIZER).write_text(tokenizer.as_json(), encoding="utf-8")
+    if tokenizer.image:
+        (out / PREPROCESSOR).write_text(json.dumps(preprocessor_config(tokenizer.image), indent=1))
+    else:
+        (out / TOKENIZER).write_text(tokenizer.as_json(), encoding="utf-8")
     description: dict[str, Any] = {
         "task": card.task,
-        "inputs": {name: [axis or 2 for axis in axes] for name in names},
+        "inputs": {
+            name: [axis or size for axis, size in zip(axes, example.shape, strict=True)]
+            for name, (example, axes) in inputs.items()
+        },
         "outputs": outputs,
         "labels": codec_for(card).outputs,
         "max_length": tokenizer.framing.max_length,

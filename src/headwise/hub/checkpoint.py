@@ -10,6 +10,7 @@ import torch
 from pydantic import ValidationError
 from torch import Tensor
 
+from headwise.data.patching import Patcher
 from headwise.data.tokenizing import Framing, Tokenizer
 from headwise.errors import InputError, listing
 from headwise.hub.families import FAMILIES
@@ -17,6 +18,7 @@ from headwise.hub.family import Config, Family
 from headwise.hub.fetch import fetch, read_json, weight_files
 from headwise.hub.pooling import sentence_pooling
 from headwise.hub.tokenizer import read_tokenizer
+from headwise.hub.vision import PREPARING, PREPROCESSOR
 from headwise.models.encoder import Encoder
 from headwise.models.weights import fill, read_tensors, skeleton, tensors_of
 from headwise.spec.config import describe
@@ -55,6 +57,8 @@ class Checkpoint:
         return fill(skeleton(self.spec), self.weights(self.spec), self.name)
 
     def tokenizer(self, framing: Framing | None = None) -> Tokenizer:
+        if image := self.spec.encoder.image:
+            return Patcher(image)
         own = Framing(self.spec.encoder.max_length, for_tagging=self.spec.pooling is None)
         tokenizer = read_tokenizer(self.folder, framing or own)
         if tokenizer.vocab_size > self.spec.encoder.vocab_size:
@@ -70,14 +74,16 @@ class Checkpoint:
             return self.spec
         stored, spec = self._stored_tensors(), self.family.with_words(self.config)
         names = [name for name in tensors_of(skeleton(spec)) if name.startswith("words.")]
-        whole = all(theirs in stored for ours in names for theirs in self.family.their_names(ours))
+        whole = all(
+            theirs in stored for ours in names for theirs in self.family.their_names(ours, spec)
+        )
         return spec if whole and self.config.get("tie_word_embeddings", True) else None
 
     def weights(self, spec: ModelSpec) -> dict[str, Tensor]:
         """Under our names, for `self.spec` or for its encoder alone."""
         stored, family, weights = self._stored_tensors(), self.family, {}
         for ours, like in tensors_of(skeleton(spec)).items():
-            theirs = family.their_names(ours, spec.pooling is None, spec.encoder.gated)
+            theirs = family.their_names(ours, spec)
             if theirs == [LOGIT_BIAS]:
                 stored[LOGIT_BIAS] = stored.get(LOGIT_BIAS, torch.zeros(like.shape)).flatten()
             if theirs[0] not in stored and (copy := next((n for n in _COPIES if n in stored), "")):
@@ -129,17 +135,22 @@ def open_checkpoint(name: str | Path) -> Checkpoint:
     family = FAMILIES.get(config["model_type"])
     if family is None:
         raise InputError(
-            f"{name} is of the family {config['model_type']!r}; headwise loads {listing(FAMILIES)}."
+            f"{name} is of the family {config['model_type']!r}; headwise loads "
+            f"{', '.join(FAMILIES)}."
         )
     for key, value in {**_REQUIRED, **family.required}.items():
         if config.get(key, value) != value:
             raise config.unsupported(key)
+    if family.reads_images and (folder / PREPROCESSOR).exists():
+        config = Config(name, {**config.values, PREPARING: read_json(folder / PREPROCESSOR)})
     labels = _labels(config)
     try:
         encoder = family.encoder(config)
         if labels:
             tagger = _is_for(config, "TokenClassification")
             spec = ModelSpec(encoder=encoder, **family.head_spec(config, len(labels), tagger))
+        elif family.reads_images:
+            spec = ModelSpec(encoder=encoder, **family.head(config))
         elif encoder.causal or family.decoder:
             spec = family.with_words(config)
         else:
@@ -154,7 +165,7 @@ def _is_for(config: Config, job: str) -> bool:
 
 
 def _labels(config: Config) -> list[str]:
-    if not (_is_for(config, "SequenceClassification") or _is_for(config, "TokenClassification")):
+    if not any(_is_for(config, f"{unit}Classification") for unit in ("Sequence", "Token", "Image")):
         return []
     names = config.get("id2label", {})
     count = len(names) or config.get("num_labels", 2)

@@ -6,6 +6,7 @@ from typing import Any
 
 from headwise.hub.family import Config, Family, block, their_activation
 from headwise.hub.generators import BART, GPT2, MARIAN, T5
+from headwise.hub.vision import DINOV2, SWIN, VIT
 from headwise.spec.model import EncoderSpec, WordHeadSpec
 from headwise.spec.parts import Buckets, Full, LayerSpec, Learned, Local, Rotary
 
@@ -285,4 +286,7 @@ FAMILIES = {
     "t5": T5,
     "bart": BART,
     "marian": MARIAN,
+    "vit": VIT,
+    "dinov2": DINOV2,
+    "swin": SWIN,
 }

@@ -84,6 +84,8 @@ class Family:
     written_whole: Callable[[ModelSpec], dict[str, Any]] = lambda spec: {}  # for those two
     tensors: Mapping[str, str] = field(default_factory=dict)  # whose names do not follow a module's
     transposed: str = "(?!)"  # a pattern for our tensors that they store the other way round
+    renamed: Callable[[str, EncoderSpec], str] = lambda name, spec: name  # after the tables
+    reads_images: bool = False
 
     def encoder(self, config: Config) -> EncoderSpec:
         sizes = {ours: config[theirs] for ours, theirs in self.fields.items()}
@@ -103,13 +105,15 @@ class Family:
         pooling = head.pop("pooling", None)
         return {"pooling": None if tagger else pooling, "head": HeadSpec(outputs=outputs, **head)}
 
-    def their_names(self, ours: str, tagger: bool = False, gated: bool = False) -> list[str]:
+    def their_names(self, ours: str, spec: ModelSpec) -> list[str]:
         """The tensors, without the prefix, that make up one of our parameters."""
         if ours in self.tensors:
             return [self.tensors[ours]]
+        tagger, gated = spec.pooling is None, spec.encoder.gated
         module, _, kind = ours.rpartition(".")
         layer = re.search(r"\d+", module)
         head = {**self.head_modules, **({"head.out": "classifier"} if tagger else {})}
         table, key = {**self.modules, **head}, re.sub(r"\d+", "{n}", module)
         template = table.get(f"{key} gated" if gated else key) or table[key]
-        return [f"{name}.{kind}" for name in template.format(n=layer and layer[0]).split()]
+        names = template.format(n=layer and layer[0]).split()
+        return [self.renamed(f"{name}.{kind}", spec.encoder) for name in names]

@@ -15,7 +15,7 @@ from headwise.errors import InputError
 WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 VOCABULARY_FILES = ("tokenizer.json", "vocab.txt", "merges.txt", "source.spm")
 _SMALL_FILE = re.compile(
-    r"((generation_|tokenizer_|\d+_\w+/)?config|modules|(target_)?tokenizer|vocab)\.json"
+    r"((generation_|tokenizer_|preprocessor_|\d+_\w+/)?config|modules|(target_)?tokenizer|vocab)\.json"
     r"|(vocab|merges)\.txt|(source|target)\.spm"
 )
 _PATIENCE_SECONDS = 8
@@ -64,7 +64,9 @@ def fetch(name: str) -> tuple[Path, str | None]:
 
 def _is_usable(folder: Path) -> bool:
     weights = weight_files(folder)
-    has_vocabulary = any((folder / name).exists() for name in VOCABULARY_FILES)
+    has_vocabulary = any(
+        (folder / name).exists() for name in (*VOCABULARY_FILES, "preprocessor_config.json")
+    )
     return has_vocabulary and bool(weights) and all(path.exists() for path in weights)
 
 

@@ -13,6 +13,7 @@ from headwise.hub.checkpoint import LOGIT_BIAS
 from headwise.hub.families import FAMILIES
 from headwise.hub.family import Config, Family, their_activation
 from headwise.hub.recasting import Weights, cannot_express
+from headwise.hub.vision import PREPARING, PREPROCESSOR
 from headwise.models.encoder import Encoder
 from headwise.models.weights import tensors_of, write_tensors
 from headwise.runtime.codecs import codec_for
@@ -29,7 +30,10 @@ _SPECIAL_TOKENS = {
     "mask_token": ("[MASK]", "<mask>"),
     "eos_token": ("</s>", "<|endoftext|>", "[SEP]"),
 }
-_COMPARED = ["pre_norm", *(name for name in EncoderSpec.model_fields if name != "pattern")]
+_COMPARED = [
+    "pre_norm",
+    *(name for name in EncoderSpec.model_fields if name not in ("pattern", "image")),
+]
 
 
 def _config(kind: str, encoder: EncoderSpec) -> dict[str, Any]:
@@ -54,8 +58,12 @@ def _family_for(spec: ModelSpec) -> str:
         return [(name, ours) for name, ours, theirs in found if ours != theirs]
 
     kinds = [
-        kind for kind, family in FAMILIES.items() if bool(family.decoder) == bool(spec.decoder)
+        kind
+        for kind, family in FAMILIES.items()
+        if bool(family.decoder) == bool(spec.decoder) and not family.reads_images
     ]
+    if image := spec.encoder.image:
+        kinds = ["swin" if image.stages else "dinov2" if image.gains else "vit"]
     nearest = min(kinds, key=lambda kind: len(lost(kind)))
     if fields := lost(nearest):
         advice = "Train with --arch gpt2 (causal) or --arch original to have one." * spec.generates
@@ -76,6 +84,8 @@ def _recast(kind: str, spec: ModelSpec, weights: Weights) -> tuple[dict[str, Any
     theirs = family.head_spec(Config(kind, config), head.outputs, spec.pooling is None)
     if theirs == {"pooling": spec.pooling, "head": head}:
         return config, weights
+    if family.reads_images:
+        raise cannot_express("pooling", spec.pooling, f"Train with --pooling {theirs['pooling']}. ")
     if spec.pooling not in ("first", "mean", None):
         raise cannot_express("pooling", spec.pooling, "Train with --pooling mean. ")
     if spec.pooling and not (spec.centre and spec.normalize):
@@ -105,7 +115,7 @@ def _for_labels(spec: ModelSpec, card: Card, weights: Weights) -> tuple[dict[str
         spec, weights = recasting.unshared(spec, weights)
     kind, labels = _family_for(spec), codec_for(card).outputs
     config, weights = _recast(kind, spec, _calibrated(weights, card))
-    job = "Token" if spec.pooling is None else "Sequence"
+    job = "Token" if spec.pooling is None else "Image" if spec.encoder.image else "Sequence"
     config |= {
         "architectures": [f"{FAMILIES[kind].classes}For{job}Classification"],
         "problem_type": _PROBLEMS.get(card.task),
@@ -130,7 +140,7 @@ def _for_text(spec: ModelSpec, card: Card) -> dict[str, Any]:
 def _renamed(weights: Weights, family: Family, spec: ModelSpec) -> Weights:
     tensors = {}
     for name, weight in weights.items():
-        theirs = family.their_names(name, spec.pooling is None, spec.encoder.gated)
+        theirs = family.their_names(name, spec)
         weight = weight.T if re.search(family.transposed, name) else weight
         for their_name, part in zip(theirs, weight.chunk(len(theirs)), strict=True):
             outside = name.startswith(("head.", "words.")) and not their_name.startswith("pooler.")
@@ -146,6 +156,20 @@ def write_checkpoint(model: Encoder, card: Card, tokenizer: Tokenizer, out: Path
     )
     family = FAMILIES[config["model_type"]]
     write_tensors(_renamed(weights, family, spec), out / WEIGHTS, {"format": "pt"})
+    if family.reads_images:
+        files = {PREPROCESSOR: config.pop(PREPARING), "config.json": config | {"dtype": "float32"}}
+    else:
+        files = _for_tokens(spec, card, tokenizer, config)
+        tokenizer.save(out)
+        (out / TOKENIZER).write_text(tokenizer.as_json(), encoding="utf-8")
+    for file, values in files.items():
+        (out / file).write_text(json.dumps(values, indent=1) + "\n", encoding="utf-8")
+
+
+def _for_tokens(
+    spec: ModelSpec, card: Card, tokenizer: Tokenizer, config: dict[str, Any]
+) -> dict[str, Any]:
+    """The JSON files of a model of text."""
     named = {
         role: next(filter(tokenizer.knows, names), None) for role, names in _SPECIAL_TOKENS.items()
     }
@@ -164,7 +188,4 @@ def write_checkpoint(model: Encoder, card: Card, tokenizer: Tokenizer, out: Path
     if card.generation:
         rules = generating.generation_config(card.generation, bool(spec.decoder))
         files[generating.GENERATION_CONFIG] = pad | rules
-    tokenizer.save(out)
-    (out / TOKENIZER).write_text(tokenizer.as_json(), encoding="utf-8")
-    for file, values in files.items():
-        (out / file).write_text(json.dumps(values, indent=1) + "\n", encoding="utf-8")
+    return files

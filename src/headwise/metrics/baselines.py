@@ -14,6 +14,7 @@ from sklearn.linear_model import Ridge
 from sklearn.svm import LinearSVC
 
 from headwise.data.examples import Examples
+from headwise.data.pictures import are_pictures, sizes_of, thumbnails
 from headwise.data.spans import Span
 from headwise.data.texts import Pair, units
 
@@ -25,7 +26,7 @@ _MOST_UNITS_IN_A_NAME = 10
 
 def sample_of(train: Examples, characters: int = MOST_CHARACTERS) -> Examples:
     order = np.random.default_rng(0).permutation(len(train))
-    sizes = np.cumsum([len(train.texts[row]) for row in order])
+    sizes = sizes_of(train.texts)[order].cumsum()
     return train.take(order[: max(1, int(np.searchsorted(sizes, characters, side="right")))])
 
 
@@ -45,7 +46,18 @@ def _tfidf(learned: Sequence[str], others: Sequence[str]) -> Any:
     return sparse.hstack(blocks, format="csr")
 
 
+def learner_name(train: Examples) -> str:
+    return "pixels" if are_pictures(train.texts) else "tfidf"
+
+
 def _features(train: Examples, texts: Sequence[str]) -> tuple[Any, Any]:
+    if are_pictures(train.texts):
+        small = thumbnails([*train.texts, *texts])
+        coarse = small.reshape(len(small), 8, 4, 8, 4, 3).mean(axis=(2, 4)).reshape(len(small), -1)
+        coarse -= coarse[: len(train)].mean(axis=0)
+        coarse /= np.linalg.norm(coarse, axis=1, keepdims=True).clip(1e-9)
+        return coarse[: len(train)], coarse[len(train) :]
+
     def halves(rows: Sequence[str]) -> list[str]:
         return [h for t in rows for h in ((t.first, t.second) if isinstance(t, Pair) else (t,))]
 
@@ -65,7 +77,7 @@ def _svm(**options: Any) -> Iterator[Any]:
         yield LinearSVC(tol=0.1, dual=True, random_state=0, **options)
 
 
-def tfidf_classes(train: Examples, texts: Sequence[str]) -> list[str]:
+def linear_classes(train: Examples, texts: Sequence[str]) -> list[str]:
     names, targets = np.unique(np.array(train.labels, dtype=object), return_inverse=True)
     if len(names) == 1:
         return [names[0]] * len(texts)
@@ -74,7 +86,7 @@ def tfidf_classes(train: Examples, texts: Sequence[str]) -> list[str]:
         return list(names[svm.fit(learned, targets).predict(asked)])
 
 
-def tfidf_labels(train: Examples, texts: Sequence[str]) -> list[tuple[str, ...]]:
+def linear_labels(train: Examples, texts: Sequence[str]) -> list[tuple[str, ...]]:
     learned, asked = _features(train, texts)
     answers: list[tuple[str, ...]] = [()] * len(texts)
     for name in sorted(train.name_counts):
@@ -87,7 +99,7 @@ def tfidf_labels(train: Examples, texts: Sequence[str]) -> list[tuple[str, ...]]
     return answers
 
 
-def tfidf_numbers(train: Examples, texts: Sequence[str]) -> list[float]:
+def linear_numbers(train: Examples, texts: Sequence[str]) -> list[float]:
     learned, asked = _features(train, texts)
     ridge = Ridge(alpha=3.0, tol=1e-2).fit(learned.astype(np.float64), train.labels)
     return list(ridge.predict(asked).tolist())

@@ -9,6 +9,7 @@ from headwise import nn
 from headwise.errors import InputError
 from headwise.nn.feed_forward import ACTIVATIONS
 from headwise.spec import parts
+from headwise.spec.images import ImageSpec
 from headwise.spec.model import EncoderSpec, WordHeadSpec
 from headwise.spec.registry import Role, required
 from headwise.spec.settings import Settings
@@ -19,10 +20,12 @@ class Dropouts:
     hidden: float = 0.0
     attention: float = 0.0
     feed_forward: float = 0.0
+    patches: float = 0.0
 
     @classmethod
     def of(cls, settings: Settings) -> "Dropouts":
-        return cls(settings.dropout, settings.attention_dropout, settings.feed_forward_dropout)
+        inner = settings.attention_dropout, settings.feed_forward_dropout
+        return cls(settings.dropout, *inner, settings.patch_dropout or 0.0)
 
 
 NO_DROPOUT = Dropouts()
@@ -121,16 +124,44 @@ def stack(spec: EncoderSpec, dropouts: Dropouts = NO_DROPOUT, cross: bool = Fals
         ffn = _feed_forward(layer.ffn, spec, dropouts.feed_forward)
         first = norm(spec) if index or spec.first_norm else torch.nn.Identity()
         if not cross:
-            return nn.Block(attention, ffn, (first, norm(spec)), spec.pre_norm, dropouts.hidden)
+            norms, gains = (first, norm(spec)), spec.image is not None and spec.image.gains
+            return nn.Block(attention, ffn, norms, spec.pre_norm, dropouts.hidden, gains)
         across = nn.CrossAttention(spec.width, spec.heads, *options, dropouts.attention)
-        norms = first, norm(spec), norm(spec)
-        return nn.DecoderBlock(attention, across, ffn, norms, spec.pre_norm, dropouts.hidden)
+        three = first, norm(spec), norm(spec)
+        return nn.DecoderBlock(attention, across, ffn, three, spec.pre_norm, dropouts.hidden)
 
     if spec.shared_layers:
         blocks = [block(0, spec.pattern[0])] * spec.layers
     else:
         blocks = [block(index, layer) for index, layer in enumerate(spec.layer_specs)]
     return nn.Stack(blocks, norm(spec) if spec.pre_norm else None)
+
+
+def stages(spec: EncoderSpec, image: ImageSpec, dropouts: Dropouts) -> nn.Stages:
+    blocks: list[nn.Block] = []
+    for stage, layers in enumerate(image.stages):
+        later, side = len(image.stages) - 1 - stage, -(-image.side >> stage)
+        sizes = {name: getattr(spec, name) >> later for name in ("width", "heads", "feed_forward")}
+        part = spec.model_copy(update=sizes)
+        for n in range(layers):
+            mixer = nn.FullAttention(dropouts.attention)
+            attention = nn.WindowAttention(part.width, part.heads, image.window, n % 2 == 1, mixer)
+            ffn = _feed_forward(parts.Dense(), part, dropouts.feed_forward)
+            block = nn.Block(attention, ffn, (norm(part), norm(part)), dropout=dropouts.hidden)
+            if rate := image.drop_path * len(blocks) / max(spec.layers - 1, 1):
+                block.dropout = torch.nn.Sequential(block.dropout, nn.DropPath(rate, side**2))
+            blocks.append(block)
+    return nn.Stages(blocks, image.stages, _first_width(spec, image), norm(spec))
+
+
+def _first_width(spec: EncoderSpec, image: ImageSpec) -> int:
+    return spec.width >> max(len(image.stages) - 1, 0)
+
+
+def patches(spec: EncoderSpec, image: ImageSpec, dropouts: Dropouts) -> nn.PatchEmbeddings:
+    width = _first_width(spec, image)
+    normed = norm(spec, width) if spec.embedding_norm else None
+    return nn.PatchEmbeddings(width, image.patch, image.grid, normed, dropouts.hidden)
 
 
 def embeddings(

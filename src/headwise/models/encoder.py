@@ -1,6 +1,6 @@
 """The text encoder, assembled from blocks as its spec says."""
 
-from typing import cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -9,7 +9,7 @@ from headwise import nn
 from headwise.models import building
 from headwise.models.building import NO_DROPOUT, Dropouts
 from headwise.nn.layout import as_layout
-from headwise.spec.model import ModelSpec
+from headwise.spec.model import EncoderSpec, ModelSpec
 
 
 class Encoder(torch.nn.Module):
@@ -19,8 +19,7 @@ class Encoder(torch.nn.Module):
         super().__init__()
         self.spec = spec
         body, head = spec.encoder, spec.head
-        self.embeddings = building.embeddings(body, dropouts)
-        self.stack = building.stack(body, dropouts)
+        self.embeddings, self.stack = self._body(body, dropouts)
         self.pooling = nn.Pooling(spec.pooling or "mean", spec.normalize, spec.centre)
         self.head: torch.nn.Module = torch.nn.Identity()
         if head is not None:
@@ -28,6 +27,9 @@ class Encoder(torch.nn.Module):
             self.head = nn.Head(
                 spec.feature_width, head.outputs, head.activation, norm, head.hidden_bias
             )
+
+    def _body(self, body: EncoderSpec, dropouts: Dropouts) -> tuple[Any, nn.Stack]:
+        return building.embeddings(body, dropouts), building.stack(body, dropouts)
 
     @property
     def device(self) -> torch.device:

@@ -9,6 +9,7 @@ from headwise import nn
 from headwise.models import building
 from headwise.models.building import NO_DROPOUT, Dropouts
 from headwise.models.encoder import Encoder
+from headwise.models.vision import ImageEncoder
 from headwise.nn.cache import statically_one
 from headwise.nn.layout import Lanes, as_layout
 from headwise.spec.model import ModelSpec
@@ -70,4 +71,5 @@ class LanguageModel(Encoder):
 
 
 def build(spec: ModelSpec, dropouts: Dropouts = NO_DROPOUT) -> Encoder:
-    return (LanguageModel if spec.words else Encoder)(spec, dropouts)
+    kind = LanguageModel if spec.words else ImageEncoder if spec.encoder.image else Encoder
+    return kind(spec, dropouts)

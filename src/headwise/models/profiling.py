@@ -23,7 +23,7 @@ _PLOTTED = 128
 def _modules(model: Encoder) -> dict[torch.nn.Module, str]:
     found: dict[torch.nn.Module, str] = {}
     for module in model.modules():
-        if isinstance(module, nn.Embeddings):
+        if isinstance(module, nn.Embeddings | nn.PatchEmbeddings):
             found[module] = "embeddings"
         elif isinstance(module, nn.MultiHeadAttention | nn.CrossAttention):
             found[module] = "attention"
@@ -62,6 +62,8 @@ def _by_part(model: Encoder, meter: Callable[[], float]) -> Iterator[dict[str, f
 
 def _run(model: Encoder, ids: Tensor) -> Any:
     """A decoder is given as many tokens as its source has."""
+    if image := model.spec.encoder.image:
+        return model(torch.zeros(1, 3, image.size, image.size, device=ids.device))
     layout = nn.Packed([len(ids)], ids.device)
     if isinstance(model, LanguageModel):
         sources = model.read(ids, layout) if model.spec.decoder else None
@@ -123,6 +125,10 @@ def costs(model: Encoder, length: int) -> dict[str, dict[str, float]]:
 def position_picture(model: Encoder) -> dict[str, Any] | None:
     """Absolute positions as their vectors. Relative ones as each head's score for a query and a
     key of ones, by their distance. None if the model has neither."""
+    if model.spec.encoder.image:
+        table = getattr(model.embeddings, "positions", None)
+        axes = {"x": "patch, by row", "y": "dimension", "first": 0}
+        return None if table is None else axes | {"values": table[0, 1:][:_PLOTTED].T.tolist()}
     spec, device, absolute = model.spec.encoder, model.device, model.embeddings.positions
     count = min(_PLOTTED, spec.max_length) if isinstance(spec.positions, Learned) else _PLOTTED
     places = torch.arange(count, device=device)

@@ -1,15 +1,19 @@
 """Runs a torch model on token arrays."""
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from headwise import nn
 from headwise.data.examples import Rows
+from headwise.data.patching import pixels_of
 from headwise.data.tokens import Windows
 from headwise.metrics.calibration import Floats
 from headwise.models.device import autocast
 from headwise.models.encoder import Encoder
+from headwise.models.vision import ImageEncoder
 from headwise.runtime.running import Outputs, sequences
 
 
@@ -34,13 +38,25 @@ def with_spare_rows(values: np.ndarray, layout: nn.Packed, filler: int) -> Tenso
     return torch.from_numpy(filled).to(layout.positions.device)
 
 
-def run_windows(model: Encoder, batch: Windows, outputs: Outputs = "logits") -> Tensor:
+def inputs_of(model: Encoder, batch: Windows) -> tuple[Tensor, nn.Packed | None, Tensor | None]:
+    """What `model.features` takes."""
+    if isinstance(model, ImageEncoder):
+        pixels = torch.from_numpy(pixels_of(batch, model.image)).to(model.device)
+        return model.normalised(pixels), None, None
+    lengths, types = sequences(batch, model.spec)
+    ids, layout = pack(batch.ids, lengths, model.device)
+    return ids, layout, None if types is None else with_spare_rows(types, layout, 0)
+
+
+def run_windows(
+    model: Encoder,
+    batch: Windows,
+    outputs: Outputs = "logits",
+    augment: Callable[[Tensor], Tensor] | None = None,
+) -> Tensor:
     """A row for each window or, from a tagger, for each token."""
-    spec, device, count = model.spec, model.device, len(batch.ids)
-    lengths, types = sequences(batch, spec)
-    ids, layout = pack(batch.ids, lengths, device)
-    kinds = None if types is None else with_spare_rows(types, layout, 0)
-    rows = features = model.features(ids, layout, kinds)
+    spec, count, (ids, layout, types) = model.spec, len(batch.ids), inputs_of(model, batch)
+    rows = features = model.features(augment(ids) if augment else ids, layout, types)
     if outputs != "features":
         rows = model.head(features)
     if outputs == "both":
@@ -56,7 +72,7 @@ class TorchRunner:
         self.device = model.device
         self.token_budget = best_token_budget(self.device)
         self.weight_bytes = sum(weight.nbytes for weight in model.parameters())
-        self.workers = 1
+        self.workers, self.image = 1, model.spec.encoder.image
         self._dtype, self._outputs = dtype, outputs
 
     def __call__(self, batch: Windows, alone: bool = True) -> Floats:

@@ -12,6 +12,7 @@ from headwise.errors import InputError, listing
 from headwise.models.building import NO_DROPOUT, Dropouts
 from headwise.models.encoder import Encoder
 from headwise.models.language import build
+from headwise.nn.vision import resampled
 from headwise.spec.model import EncoderSpec, ModelSpec
 from headwise.spec.parts import Learned
 
@@ -53,7 +54,10 @@ def fill(model: Encoder, weights: Mapping[str, Tensor], source: object) -> Encod
 
 def lengthened(weights: dict[str, Tensor], spec: EncoderSpec) -> dict[str, Tensor]:
     """Learned positions are repeated up to the spec's length, as Longformer's were. Near tokens
-    then relate as before, except across each seam."""
+    then relate as before, except across each seam. A ViT's are resampled."""
+    if spec.image and (side := spec.image.grid):
+        name = "embeddings.positions"
+        return weights | {name: resampled(weights[name], side, side)}
     if not isinstance(spec.positions, Learned):
         return weights
     name, offset = "embeddings.positions.weight", spec.positions.offset

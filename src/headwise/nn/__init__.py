@@ -33,6 +33,15 @@ from headwise.nn.positions import (
     SinusoidalPositions,
     XLPositions,
 )
+from headwise.nn.vision import (
+    DropPath,
+    Grid,
+    PatchEmbeddings,
+    PatchMerging,
+    Stages,
+    WindowAttention,
+    WindowBias,
+)
 from headwise.nn.windowed import LocalAttention, RecurrentAttention, SummaryAttention
 from headwise.nn.words import WordHead
 from headwise.spec.registry import Site, register
@@ -44,11 +53,13 @@ __all__ = [
     "Cached",
     "CrossAttention",
     "DecoderBlock",
+    "DropPath",
     "Dropout",
     "Embedding",
     "Embeddings",
     "FeedForward",
     "FullAttention",
+    "Grid",
     "Head",
     "Layout",
     "LearnedPositions",
@@ -59,6 +70,8 @@ __all__ = [
     "MultiHeadAttention",
     "Packed",
     "Padded",
+    "PatchEmbeddings",
+    "PatchMerging",
     "PerformerAttention",
     "Pooling",
     "RecurrentAttention",
@@ -67,8 +80,11 @@ __all__ = [
     "SinusoidalPositions",
     "Site",
     "Stack",
+    "Stages",
     "SummaryAttention",
     "SwitchFeedForward",
+    "WindowAttention",
+    "WindowBias",
     "WordHead",
     "XLPositions",
     "attention_weights",

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
@@ -21,7 +22,9 @@ class Block(nn.Module):
         norms: tuple[nn.Module, nn.Module] | None = None,
         pre_norm: bool = True,
         dropout: float = 0.0,
+        gains: bool = False,
     ) -> None:
+        """With `gains`, each sublayer's output is scaled by learned weights (LayerScale)."""
         super().__init__()
         self.attention, self.feed_forward = attention, feed_forward
         self.attention_norm, self.feed_forward_norm = norms or (
@@ -29,7 +32,10 @@ class Block(nn.Module):
             nn.LayerNorm(attention.width),
         )
         self.pre_norm = pre_norm
-        self.dropout = Dropout(dropout)
+        self.dropout: nn.Module = Dropout(dropout)
+        self.gains = nn.ParameterDict(
+            {name: torch.ones(attention.width) for name in ("attention", "feed_forward") * gains}
+        )
 
     def forward(
         self, x: Tensor, layout: Layout | Tensor | None = None, only: Tensor | None = None
@@ -41,6 +47,8 @@ class Block(nn.Module):
 
     def _add(self, residual: Tensor, layer: Any, norm: Any, x: Tensor, *where: Any) -> Tensor:
         change = layer(norm(x) if self.pre_norm else x, *where)
+        if self.gains:
+            change = change * self.gains["attention" if layer is self.attention else "feed_forward"]
         added: Tensor = residual + (self.dropout(change) if self.training else change)
         return added if self.pre_norm else norm(added)
 
@@ -93,6 +101,7 @@ class Stack(nn.Module):
         """`only` spares the last block of an encoder most of its work."""
         layout = as_layout(x, layout)
         for depth, block in enumerate(self.blocks):
+            x, layout = self._before(depth, x, layout)
             where: list[Any] = [layout]
             if sources is not None:
                 where.append(sources[depth])
@@ -104,3 +113,6 @@ class Stack(nn.Module):
                 x = block(x, *where)
         output: Tensor = self.norm(x)
         return output
+
+    def _before(self, depth: int, x: Tensor, layout: Layout) -> tuple[Tensor, Layout]:
+        return x, layout

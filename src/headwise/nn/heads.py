@@ -37,8 +37,13 @@ class Pooling(nn.Module):
         real = mask.unsqueeze(-1)
         if self.mode == "max":
             return x.masked_fill(~real, -torch.inf).amax(dim=1).masked_fill(~real.any(dim=1), 0)
-        if self.mode == "first":
-            real = real & (real.long().cumsum(dim=1) == 1)
+        if self.mode not in ("first", "first_and_mean"):
+            return self._mean(x, real)
+        first = real & (real.long().cumsum(dim=1) == 1)
+        parts = [first] if self.mode == "first" else [first, real & ~first]
+        return torch.cat([self._mean(x, part) for part in parts], dim=-1)
+
+    def _mean(self, x: Tensor, real: Tensor) -> Tensor:
         count = real.long().sum(dim=1).clamp(min=1).to(x.dtype)
         total = x.masked_fill(~real, 0).sum(dim=1)
         return total / (count.sqrt() if self.mode == "mean_sqrt_len" else count)

@@ -156,6 +156,7 @@ def audit_files(
             _write(
                 out, result, render(result, review.exhibits(), Path(files.tables[0].source).name)
             )
-            write_sheet(out / SHEET, files.tables[0], result["findings"])
+            images = files.columns.text[0] if tokenizer.image else None
+            write_sheet(out / SHEET, files.tables[0], result["findings"], images)
             console.say(f"Wrote {REPORT}, {FINDINGS} and {SHEET} to {out}.")
     return result

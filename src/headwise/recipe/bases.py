@@ -8,6 +8,8 @@ import torch
 
 from headwise import console, nn
 from headwise.data.language import other_script_share, unknown_language_share
+from headwise.data.patching import Patcher
+from headwise.data.pictures import Picture, pictures_in
 from headwise.data.texts import Pair
 from headwise.data.tokenizing import Tokenizer
 from headwise.data.vocabulary import learn_tokenizer
@@ -17,6 +19,7 @@ from headwise.models.building import Dropouts
 from headwise.models.encoder import Encoder
 from headwise.models.language import build
 from headwise.models.weights import fill, lengthened, skeleton
+from headwise.recipe.image_bases import IMAGE_BASES, at_working_size, new_image_model
 from headwise.runtime.machine import free_bytes
 from headwise.runtime.saved import framing_for
 from headwise.sources import TAGGER_WINDOW, SavedModel
@@ -167,6 +170,10 @@ def choose_bases(
     texts: list[str], task: TaskName, settings: Settings, saved: SavedModel | None = None
 ) -> list[Base]:
     """`saved` is `--base`, where that is a headwise model."""
+    if pictures := pictures_in(texts):
+        return _image_bases(pictures, settings, saved)
+    if settings.image_size or settings.patch_size or settings.window_size:
+        raise InputError("--image-size, --patch-size and --window-size are for images.")
     if settings.pairs and not isinstance(texts[0], Pair):
         raise InputError("--pairs needs two texts in each row; name their columns with --text.")
 
@@ -196,7 +203,7 @@ def choose_bases(
         _warn_if_unreadable(saved.manifest.origin.base, texts)
     bases = []
     for source in [saved] if saved else map(open_checkpoint, base_names(texts, settings)):
-        start = source.spec
+        check_reads_text(start := source.spec, settings.base)
         if settings.arch:
             start = architecture.applied_to(start, settings.arch, window)
         spec = spec_from(start, trained.normalize if trained else not _is_novice(source))
@@ -204,6 +211,37 @@ def choose_bases(
         bases.append(
             Base(spec, source.tokenizer(framing_for(spec, window, settings.truncate)), source)
         )
+    return bases
+
+
+def check_reads_text(spec: ModelSpec, name: str | None) -> None:
+    if spec.encoder.image:
+        raise InputError(f"{name} reads images, and the data holds text.")
+
+
+def _image_bases(
+    pictures: list[Picture], settings: Settings, saved: SavedModel | None
+) -> list[Base]:
+    def base(start: ModelSpec, source: Checkpoint | SavedModel | None) -> Base:
+        check_adaptable(start.encoder, settings)
+        spec = ModelSpec(encoder=start.encoder, pooling=settings.pooling or start.pooling)
+        assert spec.encoder.image
+        return Base(spec, Patcher(spec.encoder.image), source)
+
+    if settings.max_length or settings.truncate or settings.pairs:
+        raise InputError("--max-length, --truncate and --pairs are for text; see --image-size.")
+    if settings.from_scratch:
+        return [base(new_image_model(pictures, settings), None)]
+    usual = IMAGE_BASES if settings.effort == "thorough" else IMAGE_BASES[:1]
+    bases = []
+    for name in [settings.base] if settings.base else usual:
+        source = saved or open_checkpoint(name)
+        if source.spec.encoder.image is None:
+            raise InputError(f"{name} reads text, and the data holds images.")
+        bases.append(base(at_working_size(source.spec, pictures, settings, bool(saved)), source))
+        image = bases[-1].tokenizer.image
+        assert image
+        console.say(f"Starting from {name}, on images of {image.size} pixels.")
     return bases
 
 

@@ -8,6 +8,7 @@ import torch
 
 from headwise.data.augmenting import COPIES, with_copies
 from headwise.data.examples import Examples, Rows
+from headwise.data.pictures import are_pictures
 from headwise.models.runner import best_token_budget
 from headwise.recipe.bases import Base
 from headwise.recipe.dataset import Dataset
@@ -46,13 +47,16 @@ class Context:
         """The training rows, and then any noisy copies of them."""
         train, settings = self.dataset.train, self.settings
         tagging = self.codec.card.task == "tag"
-        return (
-            with_copies(train, settings.seed, keep_offsets=tagging) if settings.augment else train
-        )
+        return with_copies(train, settings.seed, keep_offsets=tagging) if self._copied else train
+
+    @property
+    def _copied(self) -> bool:
+        """Images are changed afresh at each step."""
+        return self.settings.augment and not are_pictures(self.dataset.train.texts)
 
     def with_copies(self, rows: Rows) -> Rows:
         """Training rows and their copies, as places in `training_side`."""
-        copies = np.arange(1 + COPIES * self.settings.augment)
+        copies = np.arange(1 + COPIES * self._copied)
         return (rows + len(self.dataset.train) * copies[:, None]).ravel()
 
     def fits_head(self, base: Base) -> bool:

@@ -8,6 +8,7 @@ import torch
 from headwise import console
 from headwise.auditing.findings import Embed
 from headwise.data.batching import within_budget
+from headwise.data.pictures import sizes_of
 from headwise.data.texts import Pair, pair
 from headwise.data.tokenizing import Tokenizer
 from headwise.metrics.calibration import Floats
@@ -32,8 +33,8 @@ def embedder_of(model: Encoder, tokenizer: Tokenizer, settings: Settings) -> Emb
     def embed(texts: Sequence[str]) -> Floats:
         if model.spec.pairs == "apart":
             texts = [text if isinstance(text, Pair) else pair(text, text) for text in texts]
-        parts, sizes = [], np.fromiter(map(len, texts), np.int64)
-        with console.progress("Reading the texts") as advance:
+        parts, sizes = [], sizes_of(texts)
+        with console.progress(f"Reading the {'images' if tokenizer.image else 'texts'}") as advance:
             for rows in within_budget(np.arange(len(texts)), sizes, _CHARACTERS_AT_ONCE):
                 tokens = tokenizer.encode(texts[rows[0] : rows[-1] + 1])
                 parts.append(tokens.window_runs.means(run_all(runner, tokens)))

@@ -48,7 +48,8 @@ def export_model(name: str, form: str, out: Path, overwrite: bool) -> dict[str, 
         for file in files:
             shutil.move(staged / file, out / file)
     left = ["abstention"] * (card.abstention != Abstention())
-    left += [f"the windows for texts past {tokenizer.framing.max_length:,} tokens"]
+    windows = f"the windows for texts past {tokenizer.framing.max_length:,} tokens"
+    left += ["turning images upright, and their transparency" if tokenizer.image else windows]
     left += ["each label's threshold"] * bool(card.calibration.thresholds)
     left += ["the joining of tags into spans"] * (card.task == "tag")
     if model.spec.head:

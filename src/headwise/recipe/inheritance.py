@@ -125,6 +125,8 @@ def inherited_settings(settings: Settings, saved: SavedModel) -> Settings:
     for name, own in (("pooling", spec.pooling), ("pairs", spec.pairs)):
         if getattr(settings, name) not in (None, own):
             raise InputError(f"The base was trained with --{name} {own}, and its head needs that.")
+    if spec.encoder.image:
+        return settings
     return replace(
         settings,
         pairs=spec.pairs if reads_pairs else settings.pairs,

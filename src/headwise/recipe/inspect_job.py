@@ -9,6 +9,7 @@ import numpy as np
 from headwise import console
 from headwise.data.columns import text_columns
 from headwise.data.examples import read_texts
+from headwise.data.patching import Patcher
 from headwise.data.reading import Options, read_tables
 from headwise.data.tokenizing import Framing, Tokenizer
 from headwise.data.vocabulary import learn_tokenizer
@@ -54,6 +55,10 @@ def _open(
     name: str | None, texts: list[str], length: int, settings: Settings
 ) -> tuple[Encoder, Any]:
     """And its tokenizer, if there are texts for it."""
+    if name is None and architecture.is_for_images(settings.arch or ""):
+        spec = architecture.for_images(settings.arch or "", 224, {})
+        assert spec.encoder.image
+        return Base(spec, Patcher(spec.encoder.image), None).model(settings), None
     arch, window = settings.arch, architecture.window_of(settings.arch, None, length)
     if name is None:
         spec = architecture.from_scratch(
@@ -62,6 +67,8 @@ def _open(
         tokenizer = learn_tokenizer(texts, settings, "encoder", Framing(window))
         return Base(spec, tokenizer, None).model(settings), tokenizer
     source = open_saved(name) or open_checkpoint(name)
+    if source.spec.encoder.image and (arch or texts):
+        raise InputError(f"{name} reads images; --arch and --data are for a model of text.")
     if arch is None:
         return source.model(), source.tokenizer() if texts else None
     spec = architecture.applied_to(source.spec, arch, window).model_copy(update={"head": None})
@@ -128,6 +135,10 @@ def inspect_model(
         model, tokenizer = _open(name, texts, max(lengths or _LENGTHS), settings)
         spec, measured = model.to(device).spec.encoder, []
         limit = min(filter(None, map(_longest, (spec, model.spec.writer))), default=None)
+        if spec.image:
+            if lengths or texts:
+                raise InputError("An image has one length, so --length and --data do not apply.")
+            lengths = [spec.max_length]
         if limit and max(lengths or [0]) > limit:
             raise InputError(f"The model has {limit:,} positions. --arch local gives it more.")
         for length in sorted({min(n, limit or n) for n in lengths or _LENGTHS}):

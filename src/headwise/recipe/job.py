@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from headwise import console
+from headwise.data.pictures import are_pictures
 from headwise.errors import InputError, listing
 from headwise.models.device import training_dtype
 from headwise.recipe import output, scoring, selection
@@ -49,7 +50,7 @@ def train_model(request: Request) -> Predictor | Generator:
         if settings.effort == "quick" and (unused := changed_in(settings, TUNING, REGULARISING)):
             console.warn(f"--effort quick does not fine-tune, so {listing(unused)} will not apply.")
         context, bases = _prepare(request.sources, settings, run.journal, run.device)
-        return _run(run._replace(settings=settings), context, bases, request.out)
+        return _run(run._replace(settings=context.settings), context, bases, request.out)
 
 
 def _prepare(
@@ -59,6 +60,10 @@ def _prepare(
     saved, settings = open_saved(given.base) if given.base else None, given
     files = read_files(sources, settings, saved.manifest if saved else None)
     journal.check_data(files.fingerprint)
+    open_ended = not (given.time_limit or given.epochs or given.plan or given.from_scratch)
+    if are_pictures(files.data.texts) and open_ended and given.effort == "standard":
+        given = settings = replace(given, time_limit=defaults.IMAGE_TIME_LIMIT)
+        console.say(f"This takes {given.time_limit} at most; --time-limit changes that.")
     if settings.plan and settings.plan.data != files.fingerprint:
         raise InputError("This replay file belongs to other data; settings.toml fits any data.")
     record = saved.splits() if saved else NO_SPLITS

@@ -20,7 +20,7 @@ from headwise.models.language import LanguageModel
 from headwise.models.runner import best_token_budget
 from headwise.models.weights import tensors_of, write_tensors
 from headwise.recipe import output
-from headwise.recipe.bases import Base, from_nothing, warn_if_capped
+from headwise.recipe.bases import Base, check_reads_text, from_nothing, warn_if_capped
 from headwise.recipe.running import Run
 from headwise.runtime import folder
 from headwise.runtime.files import write_text
@@ -58,6 +58,7 @@ def choose_base(
         spec = architecture.from_scratch(settings.arch or "small", shape, 1, window)
         return from_nothing(spec, learn_tokenizer(texts(), settings, shape, Framing(window)))
     source = open_saved(settings.base) or open_checkpoint(settings.base)
+    check_reads_text(source.spec, settings.base)
     if _shape_of(source.spec) != shape:
         raise InputError(
             f"This job needs {_SUITED[shape]}, and {settings.base} is "

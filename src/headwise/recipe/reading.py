@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from headwise import console
-from headwise.data.columns import label_columns, text_columns
+from headwise.data.columns import image_column, is_of_images, label_columns, text_columns
 from headwise.data.examples import Examples, fingerprint, holds_words, labelled
 from headwise.data.labels import spelling_key
 from headwise.data.reading import Options, read_tables
@@ -48,8 +48,9 @@ def read_files(sources: tuple[Any, Any, Any], settings: Settings, earlier: Card 
     names = (*(settings.text or ()), *(settings.label or ()))
     options = Options(settings.encoding, settings.sheet, settings.header, names)
     tables = read_tables(sources[0], options)
-    text, label = _columns(tables[0], settings, earlier)
-    word_lists = holds_words(tables[0], text[0])
+    images = is_of_images(tables[0], settings.text)
+    text, label = _columns(tables[0], settings, earlier, images)
+    word_lists = not images and holds_words(tables[0], text[0])
     task = settings.task or task_of(tables, label, word_lists, earlier.task if earlier else None)
     columns = Columns.of(text, label)
     known = earlier.labels if earlier and continues(earlier, task, columns) else []
@@ -57,10 +58,13 @@ def read_files(sources: tuple[Any, Any, Any], settings: Settings, earlier: Card 
     def columns_in(table: Table) -> tuple[list[str], list[str]]:
         """The names of a file with a header mean nothing in one without, nor the other way."""
         alike = table.named == tables[0].named
-        return (text, label) if alike else _columns(table, Settings(), None)
+        alike = alike and not (images and text[0] not in table.columns)  # a folder beside a table
+        return (text, label) if alike else _columns(table, Settings(), None, images)
 
     def examples(found: list[Table]) -> Examples:
-        first, *others = (labelled([table], *columns_in(table), task, known) for table in found)
+        first, *others = (
+            labelled([table], *columns_in(table), task, known, images) for table in found
+        )
         return sum(others, first)
 
     data = _with_group_and_time(examples(tables), tables, settings)
@@ -73,7 +77,8 @@ def read_files(sources: tuple[Any, Any, Any], settings: Settings, earlier: Card 
     _check_labels(data, task, labels, listing(label))
     what = console.plural(len(data.name_counts), _NOUNS[task]) if task in _NOUNS else "numbers"
     console.say(
-        f"Read {console.plural(data.rows_read, 'row')}: text from {listing(text)}, "
+        f"Read {console.plural(data.rows_read, 'row')}: {'images' if images else 'text'} "
+        f"from {listing(text)}, "
         f"and {what} from {listing(label)}. The task is {task}."
     )
     if task == "tag":
@@ -82,7 +87,9 @@ def read_files(sources: tuple[Any, Any, Any], settings: Settings, earlier: Card 
     return Files(task, columns, labels, data, validation, test, identity, tables)
 
 
-def _columns(table: Table, settings: Settings, earlier: Card | None) -> tuple[list[str], list[str]]:
+def _columns(
+    table: Table, settings: Settings, earlier: Card | None, images: bool
+) -> tuple[list[str], list[str]]:
     text, label = settings.text, settings.label
     if earlier and earlier.columns and table.named:
         own = earlier.columns
@@ -91,7 +98,13 @@ def _columns(table: Table, settings: Settings, earlier: Card | None) -> tuple[li
             label = [own.label]  # several are worked out afresh, since there may be more now
     label = label and label_columns(table, label, ())
     reserved = [name for name in (settings.group, settings.time) if name]
-    text = text_columns(table, text, [*(label or ()), *reserved])
+    if images and len(table.columns) == 1:
+        raise InputError(
+            f"{table.source} has images and no labels. Put each class in a folder of its own, or "
+            "give a table of paths and labels."
+        )
+    taken = [*(label or ()), *reserved]
+    text = image_column(table, text) if images else text_columns(table, text, taken)
     return text, label or label_columns(table, None, [*text, *reserved])
 
 

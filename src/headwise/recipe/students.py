@@ -17,6 +17,8 @@ def pretrained_student(
     original: Source, name: str | None, texts: list[str], settings: Settings
 ) -> tuple[str, Encoder] | None:
     """`name` is the user's choice, which must serve. A default one is passed over if it cannot."""
+    if original.tokenizer.image and name not in (None, "none"):
+        raise InputError("--student is for text; a model of images is pruned from itself.")
     if name is not None:
         return None if name == "none" else _open(original, name, texts, settings)
     for default, cost, (piece, place) in _DEFAULTS:

@@ -2,6 +2,7 @@
 
 import math
 import time
+from functools import partial
 
 import numpy as np
 import torch
@@ -12,6 +13,7 @@ from headwise.data.examples import Examples, Rows
 from headwise.data.tokens import Runs, Tokens
 from headwise.metrics.calibration import Floats
 from headwise.models.runner import TorchRunner
+from headwise.models.vision import jittered
 from headwise.recipe.bases import Base
 from headwise.recipe.context import Context
 from headwise.recipe.journal import Arrays
@@ -54,7 +56,10 @@ class Trial:
         )
         self.model = base.with_head(len(context.codec.outputs), self.settings).to(context.device)
         sides, smoothing = (self._train, validation), self.settings.label_smoothing
-        self._task = Supervised(self.model, context.codec, context.objective(), sides, smoothing)
+        augment = partial(jittered, strong=self.settings.augment) if base.tokenizer.image else None
+        self._task = Supervised(
+            self.model, context.codec, context.objective(), sides, smoothing, augment
+        )
         self.error = math.inf  # on validation, of the weights that the model now has
         self.head_error: float | None = None
         self.frozen: tuple[Examples, Floats] | None = None  # the rows and vectors of the head
@@ -136,8 +141,9 @@ class Trial:
         each = seconds_per_vector(self.base.spec.feature_width, len(self._context.codec.outputs))
         fit_seconds = each * self._vector_counts(rows).cumsum()
         batches, done = [], 0
-        with console.progress("Reading the texts") as advance:
-            for batch in within_budget(rows, tokens.text_lengths, runner.token_budget):
+        budget = runner.token_budget * (4 if runner.image else 1)  # one runs while one is decoded
+        with console.progress(f"Reading the {'images' if runner.image else 'texts'}") as advance:
+            for batch in within_budget(rows, tokens.text_lengths, budget):
                 batches.append(run_all(runner, tokens.take(batch)))
                 done += len(batch)
                 advance(done, len(rows), "")

@@ -40,6 +40,7 @@ _BASELINES = {
     "mean": "the mean",
     "copy": "the source, copied",
     "tfidf": "TF-IDF from {rows}",
+    "pixels": "plain pixels of {rows}",
     "lookup": "names seen in {rows}",
 }
 
@@ -166,6 +167,8 @@ def pretraining_lines(report: Mapping[str, Any], out: object) -> Iterator[str]:
 def prediction_line(text: str, result: Mapping[str, Any]) -> str:
     """The prediction, how sure it is, and the text, with tabs between."""
     prediction, certainty = result["prediction"], result["confidence"]
+    if prediction is None:
+        return f"\t\t(unreadable) {printable(text)}"
     if isinstance(prediction, list):
         items = [
             f"{i['label']}: {i['text']}" if isinstance(i, dict) else str(i) for i in prediction

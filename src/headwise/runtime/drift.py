@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from headwise.data.labels import names_in
+from headwise.data.pictures import pictures_in
 from headwise.metrics.calibration import Floats
 from headwise.runtime.folder import Card, Histogram, Reference
 
@@ -28,7 +29,12 @@ def signals(
         else [*map(places.get, names_in(answer))] or [len(places)]
         for answer in answers
     ]
-    found = {"labels": labels, "length": [[len(text)] for text in texts]}
+    found = {"labels": labels}
+    if looks := [picture.look for picture in pictures_in(texts)]:
+        found["size"] = [[(look.width * look.height) ** 0.5] for look in looks]
+        found["brightness"] = [[float(look.thumbnail.mean())] for look in looks]
+    else:
+        found["length"] = [[len(text)] for text in texts]
     return found if confidence is None else found | {"confidence": [[c] for c in confidence]}
 
 
@@ -39,7 +45,7 @@ def _counts(values: NDArray[Any], edges: list[float], bins: int) -> NDArray[np.i
 def reference_of(
     card: Card, found: dict[str, list[Any]], moments: Floats | None
 ) -> Reference | None:
-    if (rows := len(found["length"])) < FEWEST_ROWS:
+    if (rows := len(found["labels"])) < FEWEST_ROWS:
         return None
     histograms = {}
     for name, each in found.items():

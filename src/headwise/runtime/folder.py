@@ -32,7 +32,7 @@ from headwise.spec.parts import Spec
 from headwise.spec.search import Search
 from headwise.spec.settings import TaskName
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MANIFEST = "headwise.json"
 WEIGHTS = "model.safetensors"
 PROTOTYPES = "prototypes.safetensors"

@@ -10,6 +10,7 @@ import onnxruntime
 from numpy.typing import NDArray
 
 from headwise.data.batching import little_padded
+from headwise.data.patching import pixels_of
 from headwise.data.tokens import Windows
 from headwise.errors import InputError
 from headwise.metrics.calibration import Floats
@@ -31,6 +32,8 @@ _PROVIDERS = {
 
 def feed(batch: Windows, spec: ModelSpec) -> dict[str, NDArray[Any]]:
     """Packed tokens, each one's slot in the padded form that attention takes, and the reverse."""
+    if image := spec.encoder.image:
+        return {"pixels": pixels_of(batch, image)}
     lengths, types = sequences(batch, spec)
     mask = np.arange(lengths.max()) < lengths[:, None]
     slots = np.flatnonzero(mask)
@@ -96,6 +99,7 @@ class GraphRunner:
         self, path: Path, spec: ModelSpec, outputs: Outputs, device: str, threads: int | None
     ) -> None:
         self._spec, self._graph = spec, Sessions(path, device, threads)
+        self.image = spec.encoder.image
         self._wanted = OUTPUTS if outputs == "both" else [outputs]
         self.token_budget, self.workers = 256 if self._graph.on_cpu else 16_384, self._graph.workers
         self.weight_bytes = sum(file.stat().st_size for file in path.parent.glob(f"{path.name}*"))

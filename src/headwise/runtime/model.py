@@ -8,9 +8,13 @@ from itertools import chain
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
+from PIL.Image import Image
+
 from headwise import console
-from headwise.data.columns import holds_predictions, text_columns
+from headwise.data.columns import holds_predictions, image_column, text_columns
 from headwise.data.examples import read_texts
+from headwise.data.picture_columns import name_unreadable
+from headwise.data.pictures import Picture, pictures_in
 from headwise.data.reading import Options, known_format, read_chunks, read_tables
 from headwise.data.table import Table, from_object
 from headwise.data.tokenizing import Tokenizer
@@ -46,6 +50,14 @@ class Model(ABC):
         """Whether every row that it or an ancestor has seen is on record."""
         origin = self.card.origin
         return self.splits is not None and (origin is None or origin.ancestors_recorded)
+
+    @property
+    def reads_images(self) -> bool:
+        return self.tokenizer.image is not None
+
+    @property
+    def _what(self) -> str:
+        return "images" if self.reads_images else "text"
 
     def predict(self, data: Any, *, text: Names = None, **reading: Any) -> list[Prediction]:
         """A prediction for each row of a file, table or list of texts, or for one text."""
@@ -92,9 +104,11 @@ class Model(ABC):
                 if columns is None:
                     columns = self._text_columns(table, as_names(text))
                     if table is not source and len(table.columns) > 1:
-                        console.say(f"Reading text from {listing(columns)}.")
-                texts = read_texts(table, columns, self.card.task)
+                        console.say(f"Reading {self._what} from {listing(columns)}.")
+                texts = read_texts(table, columns, self.card.task, self.reads_images)
                 results, cut_here = self._answer(texts, counted)
+                if self.reads_images:
+                    _check_read(pictures_in(texts), table)
                 rows, cut = rows + len(texts), cut + cut_here
                 yield Chunk(table, texts, results)
         self._warn_of_cuts(cut, rows)
@@ -107,7 +121,7 @@ class Model(ABC):
     def texts(self, table: Table, text: Names = None) -> tuple[list[str], list[str]]:
         """What the model reads from each row, and the columns that it comes from."""
         columns = self._text_columns(table, as_names(text))
-        return read_texts(table, columns, self.card.task), columns
+        return read_texts(table, columns, self.card.task, self.reads_images), columns
 
     def _options(self, text: Names, label: Names, reading: dict[str, Any]) -> Options:
         own = self.card.columns
@@ -116,6 +130,8 @@ class Model(ABC):
 
     def _source(self, data: Any) -> Path | Table:
         """A string is a text unless it is named like a data file and could be one."""
+        if self.reads_images and isinstance(data, str | bytes | Image):
+            return Path(data) if isinstance(data, str) else from_object([data])
         is_named = isinstance(data, str) and len(data) < 250 and known_format(Path(data))
         if isinstance(data, os.PathLike) or (is_named and (" " not in data or Path(data).exists())):
             return Path(data)
@@ -136,6 +152,8 @@ class Model(ABC):
     def _text_columns(self, table: Table, named: list[str], label: Sequence[str] = ()) -> list[str]:
         """Those named, else those that the model was trained on, else the evident ones."""
         own = self.card.columns
+        if self.reads_images:
+            return image_column(table, named or if_present(own.text if own else [], table))
         if own is None:
             return text_columns(table, named, label, 1 if self.card.task == "tag" else None)
         labels = label or if_present(own.label_columns, table)
@@ -160,6 +178,12 @@ class Model(ABC):
     @abstractmethod
     def _example(self, text: str) -> Prediction:
         """A result that shows the keys and types of all those for texts like this one."""
+
+
+def _check_read(pictures: list[Picture], table: Table) -> None:
+    if pictures and not table.first_row and all(picture.fault for picture in pictures):
+        raise InputError(f"Cannot read the image {pictures[0][-200:]!r}: {pictures[0].fault}.")
+    name_unreadable(pictures, table.first_row)
 
 
 def as_names(names: Names) -> list[str]:

@@ -10,6 +10,7 @@ from headwise.data.batching import within_budget
 from headwise.data.columns import label_columns
 from headwise.data.examples import Examples, labelled
 from headwise.data.labels import spelling_key
+from headwise.data.pictures import are_pictures, pictures_in, sizes_of
 from headwise.data.reading import CHUNK_ROWS
 from headwise.data.tokenizing import Tokenizer
 from headwise.data.tokens import Tokens
@@ -35,6 +36,12 @@ class Reading(NamedTuple):
     logits: Floats
     distances: Floats | None  # the strangeness of each text, if the model judges that
     moments: Floats | None  # the sums of the texts' vectors and of their squares, if it gives any
+
+
+def _unanswered(result: Prediction) -> Prediction:
+    """With the same keys, so that the row keeps its place in any file."""
+    empty = {key: dict.fromkeys(v) if isinstance(v, dict) else None for key, v in result.items()}
+    return empty | {"abstain": True, "abstain_reason": "unreadable"}
 
 
 class Predictor(Model):
@@ -111,13 +118,18 @@ class Predictor(Model):
         named = as_names(label) or if_present(own, tables[0])
         texts = self._text_columns(tables[0], as_names(text), named)
         labels = label_columns(tables[0], named, texts)
-        console.say(f"Reading text from {listing(texts)} and labels from {listing(labels)}.")
-        rows = labelled(tables, texts, labels, card.task, card.labels).spelled_as(card.labels)
+        console.say(
+            f"Reading {self._what} from {listing(texts)} and labels from {listing(labels)}."
+        )
+        rows = labelled(tables, texts, labels, card.task, card.labels, self.reads_images)
+        rows = rows.spelled_as(card.labels)
         self.check_readable(rows, columns := Columns.of(texts, labels))
         return rows, columns
 
     def check_readable(self, rows: Examples, columns: Columns) -> None:
         own, labels = self.card.columns, self.card.labels
+        if are_pictures(rows.texts) != self.reads_images:
+            raise InputError(f"The model reads {self._what}, and {listing(columns.text)} has none.")
         if own and len(own.text) != len(columns.text):
             raise InputError(
                 f"The model reads {listing(own.text)}, and not {listing(columns.text)}."
@@ -159,12 +171,15 @@ class Predictor(Model):
     def results(self, reading: Reading, texts: Sequence[str]) -> list[Prediction]:
         results = self.codec.decode(reading.logits, texts)
         abstention.mark(results, reading.distances, self.card.abstention)
+        for n, picture in enumerate(pictures_in(texts) if self.reads_images else ()):
+            if picture.fault:
+                results[n] = _unanswered(results[n])
         return results
 
     def _run(self, texts: Sequence[str], advance: Any) -> tuple[Reading, int]:
         """And how many texts were cut."""
         parts, cut = [Reading(np.empty((0, len(self.codec.outputs)), np.float32), None, None)], 0
-        sizes = np.fromiter(map(len, texts), np.int64, len(texts))
+        sizes = sizes_of(texts) * (1 + 15 * self.reads_images)  # so that progress shows
         for rows in within_budget(np.arange(len(texts)), sizes, _CHARACTERS_AT_ONCE, CHUNK_ROWS):
             tokens = self.tokenizer.encode(texts[rows[0] : rows[-1] + 1])
             parts.append(self.read(run_all(self.runner, tokens), tokens))

@@ -1,5 +1,6 @@
 """Whatever runs a model, and batches for it."""
 
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Literal, Protocol
@@ -9,9 +10,11 @@ import numpy as np
 from headwise import console
 from headwise.data.batching import evenly
 from headwise.data.examples import Rows
+from headwise.data.patching import decode_ahead
 from headwise.data.tokens import Runs, Windows
 from headwise.metrics.calibration import Floats
 from headwise.runtime.folder import Card
+from headwise.spec.images import ImageSpec
 from headwise.spec.model import ModelSpec
 
 Outputs = Literal["logits", "features", "both"]  # "both" has the logits first
@@ -45,13 +48,25 @@ def sequences(batch: Windows, spec: ModelSpec) -> tuple[Rows, Rows | None]:
     return batch.lengths, np.repeat(np.arange(len(halves)) % 2, halves) if typed else None
 
 
+def _each_in_time(batches: Iterator[Windows], image: ImageSpec | None) -> Iterator[Windows]:
+    """While one batch runs, the next one's images are decoded."""
+    current = next(batches)
+    decode_ahead(current, image)
+    for following in batches:
+        decode_ahead(following, image)
+        yield current
+        current = following
+    yield current
+
+
 def run_all(runner: Runner, tokens: Windows) -> Floats:
     """The outputs for one or more windows, in their order."""
     batches = evenly(tokens.lengths, runner.token_budget, runner.workers)
-    windows = map(tokens.windows, batches)
+    windows = _each_in_time(map(tokens.windows, batches), getattr(runner, "image", None))
     if runner.workers > 1 and len(batches) >= runner.workers:
         with ThreadPoolExecutor(runner.workers) as pool:
-            outputs = np.concatenate(list(pool.map(partial(runner, alone=False), windows)))
+            every = map(tokens.windows, batches)  # one decodes while another computes
+            outputs = np.concatenate(list(pool.map(partial(runner, alone=False), every)))
     else:
         outputs = np.concatenate(list(map(runner, windows)))
     order = np.concatenate(batches)

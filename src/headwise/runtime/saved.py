@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from headwise.data.patching import Patcher
 from headwise.data.tokenizing import Framing, Tokenizer
 from headwise.errors import InputError
 from headwise.runtime.folder import PROTOTYPES, Manifest, Part, is_model, read_manifest
@@ -35,6 +36,8 @@ class Saved:
         return self.folder / self.part.folder
 
     def tokenizer(self, framing: Framing | None = None) -> Tokenizer:
+        if image := self.spec.encoder.image:
+            return Patcher(image)
         own = framing_for(self.spec, self.part.max_length, self.part.truncate)
         if self.manifest.tags:  # another library's tagger, which never saw our cuts
             own = own._replace(by_character=False)

@@ -25,7 +25,7 @@ def open_shrunk(
     def checked(part: Part, outputs: Outputs) -> Runner:
         folder = saved.folder / part.folder
         runner = GraphRunner(folder / GRAPH, part.spec, outputs, device, threads)
-        check_probes(folder / PROBES, runner.everything)
+        check_probes(folder / PROBES, runner.everything, part.spec.encoder.image)
         return runner
 
     manifest = saved.manifest

@@ -20,6 +20,7 @@ Body = TypeVar("Body", bound=BaseModel)
 _OPEN = {("GET", "/"), ("GET", "/health"), ("HEAD", "/health")}  # they tell nothing of the model
 _TEXTS = ("inputs", "input", "query", "texts")
 _BODY_SECONDS, _LINGER_SECONDS = 20, 2
+_UPLOADS_QUEUED = 16
 Item = TypeVar("Item")
 Many = Annotated[list[Item], Field(fail_fast=True)]  # or many wrong items make a huge error
 
@@ -51,8 +52,8 @@ class Gate:
             host = headers.get("host", "localhost")
             if not (is_loopback(host) or is_loopback(host.rpartition(":")[0])):
                 raise Refusal(403, "Under another host name, the server needs a key or --no-key.")
-        if int(headers.get("content-length", 0)) > settings.max_body:
-            raise Refusal(413, f"The body has more than {settings.max_body:,} bytes.")
+        if int(headers.get("content-length", 0)) > (most := self._service.largest_body):
+            raise Refusal(413, f"The body has more than {most:,} bytes.")
         if scope["method"] == "POST" and self._service.requests >= settings.max_queue:
             raise Refusal(429, "The queue is full.")
 
@@ -94,6 +95,7 @@ class Gate:
             await refusal.response(scope["path"])(scope, receive, with_version)
         finally:
             service.requests -= counted
+            service.uploaded -= scope.get("uploaded", 0)
             if scope["method"] == "POST":
                 served, route = scope.get("served"), getattr(scope.get("endpoint"), "__name__", "")
                 model = (served.name, served.version) if served else ("", "")
@@ -102,19 +104,33 @@ class Gate:
 
 async def read_body(request: Request, shape: type[Body], expected: str) -> Body:
     """`expected` tells a caller what the route takes."""
-    service: Service = request.app.state.service
-    body, most = bytearray(), service.settings.max_body
+    most = request.app.state.service.settings.max_body
+    return parsed(await read_bytes(request, most), shape, expected)
+
+
+async def read_bytes(request: Request, most: int) -> bytes:
+    service, body = request.app.state.service, bytearray()
     try:
         async with asyncio.timeout(_BODY_SECONDS):
             async for chunk in request.stream():
                 body += chunk
                 if len(body) > most:
                     raise Refusal(413, f"The body has more than {most:,} bytes.")
-        return shape.model_validate_json(body, strict=True)
+                if len(body) > service.settings.max_body:  # smaller ones are bounded by the queue
+                    service.uploaded += len(chunk)
+                    request.scope["uploaded"] = request.scope.get("uploaded", 0) + len(chunk)
+                    if service.uploaded > _UPLOADS_QUEUED * most:
+                        raise Refusal(429, "The queue is full of large images.")
     except TimeoutError:
         raise Refusal(408, f"The body took more than {_BODY_SECONDS} seconds.") from None
     except ClientDisconnect:
         raise Refusal(GONE, "The caller has gone.") from None
+    return bytes(body)
+
+
+def parsed(body: bytes, shape: type[Body], expected: str) -> Body:
+    try:
+        return shape.model_validate_json(body, strict=True)
     except ValidationError as error:
         first: Any = error.errors(include_input=False)[0]
         if first["type"] == "json_invalid":

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from headwise import console
-from headwise.data.texts import pair
 from headwise.data.tokens import Windows
 from headwise.errors import InputError, listing
 from headwise.runtime.folder import version_of
 from headwise.runtime.generator import Generator
 from headwise.runtime.predictor import Predictor
+from headwise.runtime.probes import made_up
 from headwise.runtime.running import Runner, run_all
 from headwise.serving.refusal import Refusal
 from headwise.serving.watch import DriftWatch
@@ -55,6 +55,10 @@ class Served:
         return "embed" if card.only_embeds else card.task
 
     @property
+    def job(self) -> tuple[str, bool, bool]:
+        return self.task, self.reads_pairs, self.model.reads_images
+
+    @property
     def reads_pairs(self) -> bool:
         columns = self.model.card.columns
         return bool(columns and len(columns.text) > 1)
@@ -70,8 +74,7 @@ def _open(name: str, source: str, load: Loader) -> Served:
         brief = model.with_search(max_new_tokens=1)
         runner, tokens = brief.runner, Windows.of(brief.encode(["a"]).rows())
     else:
-        paired = model.tokenizer.framing.pairs_apart
-        tokens = encoded = model.tokenizer.encode([pair("a", "b") if paired else "a"])
+        tokens = encoded = model.tokenizer.encode(made_up(model.tokenizer)[:1])
         model.read(run_all(runner, encoded), encoded)
     runner(tokens, alone=False)  # opens now whatever it would open under load
     return Served(
@@ -103,11 +106,12 @@ class Models:
         self._tried: dict[str, object] = {}
         self.served = {name: _open(name, source, load) for name, source in self._sources.items()}
 
-    def pick(self, name: str | None, tasks: Sequence[str]) -> Served:
+    def pick(self, name: str | None, tasks: Sequence[str], images: bool = False) -> Served:
         """Without a name, the first model of one of `tasks`. To embed, one made for it leads."""
         if name is not None and name not in self.served:
             raise Refusal(404, f"There is no such model; there is {listing(self.served)}.")
         choices = list(self.served.values()) if name is None else [self.served[name]]
+        choices.sort(key=lambda served: served.model.reads_images != images)
         if fitting := [served for served in choices if served.task in tasks]:
             return min(fitting, key=lambda served: tasks[0] == "embed" != served.task)
         raise Refusal(424, f"This route is for {listing(tasks)}, and not {choices[0].task!r}.")
@@ -125,7 +129,7 @@ class Models:
     def _replace(self, old: Served, source: str, version: str) -> None:
         try:
             new = _open(old.name, source, self._load)
-            if (new.task, new.reads_pairs) != (old.task, old.reads_pairs):
+            if new.job != old.job:
                 raise InputError("It does another job, which clients do not expect.")
             before, after = ({*served.model.card.labels} for served in (old, new))
             if before and not before & after:

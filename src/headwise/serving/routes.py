@@ -17,6 +17,7 @@ from headwise.serving.gate import Many, read_body
 from headwise.serving.models import WRITING, Served
 from headwise.serving.refusal import Refusal, json_response
 from headwise.serving.service import Answers, Service
+from headwise.serving.uploads import read_images
 
 _SCORING = ("classify", "multilabel", "regress")
 _PREDICTING = (*_SCORING, "tag")
@@ -45,6 +46,14 @@ def _label_scores(served: Served, answers: Answers, raw: bool) -> list[list[dict
     return [[{"label": str(k), "score": score} for k, score in row.items()] for row in rows]
 
 
+async def _on_images(request: Request, served: Served) -> Response:
+    """For one image, a flat list, as `InferenceClient.image_classification` expects."""
+    images, batch, top_k = await read_images(request, served)
+    answers = await _service(request).answer(request, served, images)
+    scores = [row[:top_k] for row in _label_scores(served, answers, False)]
+    return json_response(scores if batch else scores[0])
+
+
 async def _vectors(
     request: Request, served: Served, texts: str | list[str], normalize: bool, size: int | None
 ) -> tuple[Floats, int]:
@@ -68,6 +77,8 @@ class _Predict(BaseModel):
 async def predict(request: Request) -> Response:
     """Text Embeddings Inference's: a list of two strings is one pair."""
     served = _service(request).pick(request, _SCORING)
+    if served.model.reads_images:
+        return await _on_images(request, served)
     body = await read_body(request, _Predict, '{"inputs": a text, a pair, or a list of lists}')
     inputs: Any = [body.inputs] if isinstance(body.inputs, str) else body.inputs
     batch = not inputs or isinstance(inputs[0], list)
@@ -85,6 +96,9 @@ class _Embed(BaseModel):
 
 async def embed(request: Request) -> Response:
     served = _service(request).pick(request, _EMBEDDING)
+    if served.model.reads_images:
+        images = (await read_images(request, served))[0]
+        return json_response((await _vectors(request, served, images, True, None))[0].tolist())
     body = await read_body(request, _Embed, '{"inputs": a text or a list of texts}')
     vectors, _ = await _vectors(request, served, body.inputs, body.normalize, body.dimensions)
     return json_response(vectors.tolist())
@@ -144,6 +158,8 @@ async def inference(request: Request) -> Response:
     served = _service(request).pick(request, [*_PREDICTING, "embed", *WRITING])
     if served.task in WRITING:
         return await writing.inference(request, served)
+    if served.model.reads_images:
+        return await (embed(request) if served.task == "embed" else _on_images(request, served))
     body = await read_body(request, _Inference, '{"inputs": a text or a list of texts}')
     batch, options = isinstance(body.inputs, list), body.parameters or _Parameters()
     inputs: Any = body.inputs if batch else [body.inputs]
@@ -208,6 +224,15 @@ async def model_predict(request: Request) -> Response:
     names = {"model": served.name, "version": served.version}
     if served.task in WRITING:
         return json_response(names | {"predictions": (await writing.written(request, served))[0]})
+    results = (
+        await _service(request).answer(request, served, await _rows(request, served))
+    ).results
+    return json_response(names | {"predictions": results})
+
+
+async def _rows(request: Request, served: Served) -> list[str]:
+    if served.model.reads_images:
+        return (await read_images(request, served))[0]
     body = await read_body(request, _Own, '{"inputs": a text, or a list of texts or of pairs}')
     columns = served.predictor.card.columns
 
@@ -219,9 +244,7 @@ async def model_predict(request: Request) -> Response:
         return _text(parts, len(columns.text) if columns else 2)
 
     inputs = [body.inputs] if isinstance(body.inputs, str) else body.inputs
-    texts = [item if isinstance(item, str) else joined(item) for item in inputs]
-    results = (await _service(request).answer(request, served, texts)).results
-    return json_response(names | {"predictions": results})
+    return [item if isinstance(item, str) else joined(item) for item in inputs]
 
 
 # Each also stands under /models/{name}, for clients that take only an address.

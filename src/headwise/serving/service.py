@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from starlette.requests import Request
 
+from headwise.data.pictures import are_pictures
 from headwise.data.texts import Pair
 from headwise.data.tokens import Tokens, Windows
 from headwise.errors import InputError
@@ -46,13 +47,16 @@ async def _work(texts: list[str], step: Callable[[], Result]) -> Result:
 class Service:
     def __init__(self, models: Models, settings: ServerSettings) -> None:
         self.models, self.settings = models, settings
-        self.requests = self._characters = 0  # under way
+        self.requests = self._characters = self.uploaded = 0  # under way
+        images = any(served.model.reads_images for served in models.served.values())
+        self.largest_body = max(settings.max_body, settings.max_upload * images)
         self.metrics = Metrics(models, lambda: self.requests)
         workers = max(served.model.runner.workers for served in models.served.values())
         self.batcher = Batcher(workers, self.metrics.batch_size.observe)
 
     def pick(self, request: Request, tasks: Sequence[str], name: str | None = None) -> Served:
-        served = self.models.pick(request.path_params.get("name", name), tasks)
+        uploads = request.headers.get("content-type", "").startswith(("image/", "multipart/"))
+        served = self.models.pick(request.path_params.get("name", name), tasks, uploads)
         request.scope["served"] = served
         return served
 
@@ -111,6 +115,8 @@ class Service:
             raise Refusal(413, f"A text has more than {settings.max_text:,} characters.")
         if sum(sizes) > settings.max_body:  # a query is repeated beside each text
             raise Refusal(413, f"The texts have more than {settings.max_body:,} characters.")
+        if served.model.reads_images != are_pictures(texts):
+            raise Refusal(424, "This route takes text, and the model reads images.")
         if served.reads_pairs and not all(isinstance(text, Pair) for text in texts):
             raise Refusal(422, "This model reads pairs of texts.")
         if served.task == "tag" and any(isinstance(text, Pair) for text in texts):

@@ -22,6 +22,7 @@ def _described(served: Served) -> dict[str, Any]:
         "task": served.task,
         "labels": served.model.labels,
         "text": card.columns.text if card.columns else ["text"],
+        "images": served.model.reads_images,
         "drift": {"state": served.drift.state, "levels": served.drift.levels},
         "canary": served.canary or None,
         "refused_replacement": served.refused_replacement,

@@ -1,6 +1,7 @@
 """Which rows teach the students, and which judge them."""
 
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,8 @@ import numpy as np
 from headwise import console
 from headwise.data.columns import may_hold_labels
 from headwise.data.examples import Examples
+from headwise.data.picture_columns import readable
+from headwise.data.pictures import pictures_in
 from headwise.data.splitting import hold_out
 from headwise.data.twins import families
 from headwise.errors import InputError
@@ -38,9 +41,11 @@ def _read(model: Predictor, data: Any, settings: Settings, labels: bool) -> Exam
         except InputError as error:
             raise InputError(f"{error} Give a file without labels as --unlabelled.") from None
     texts = [text for texts, _ in found for text in texts if text.strip()]
+    if pictures := pictures_in(texts):
+        texts = list(compress(pictures, readable(pictures, tables[0].source)))
     if not texts:
         raise InputError(f"{tables[0].source} has no text.")
-    console.say(f"Read {console.plural(len(texts), 'text')} without labels.")
+    console.say(f"Read {console.plural(len(texts), 'row')} without labels.")
     return Examples(texts, [None] * len(texts), np.arange(1, len(texts) + 1), len(texts))
 
 
@@ -92,5 +97,5 @@ def divide(model: Predictor, sources: tuple[Any, ...], settings: Settings) -> Di
     test = None
     if data and data.labels[0] is not None:
         test = data.where(np.isin(data.hashes, known.test) & ~np.isin(data.hashes, record.seen))
-    console.say(f"{len(taught):,} texts teach, and {len(guard):,} rows judge.")
+    console.say(f"{len(taught):,} rows teach, and {len(guard):,} judge.")
     return Division(taught, guard, labelled, test or None, record)

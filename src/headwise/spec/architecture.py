@@ -9,16 +9,21 @@ from typing import Any, Literal
 from pydantic import ValidationError
 
 from headwise.errors import InputError, listing
+from headwise.spec.images import ImageSpec
 from headwise.spec.model import EncoderSpec, ModelSpec, WordHeadSpec
 from headwise.spec.parts import Custom, Full, LayerSpec, Local
 from headwise.spec.registry import required
 
 Changes = dict[str, Any]
-Shape = Literal["encoder", "masked", "causal", "encoder-decoder"]
+Shape = Literal["encoder", "masked", "causal", "encoder-decoder", "image"]
 
 # Width, layers and heads.
 SIZES = {"tiny": (128, 2, 4), "small": (256, 4, 4), "base": (768, 12, 12)}
 _PAIRED_SIZES = {"tiny": (128, 2, 4), "small": (256, 3, 4), "base": (512, 6, 8)}
+_IMAGE_SIZES = {"tiny": (128, 4, 4), "small": (256, 6, 8), "base": (768, 12, 12)}
+_FOR_IMAGES: dict[str, Changes] = {"vit": {"stages": []}, "swin": {"stages": None}}
+_OF_IMAGES = ("stages", "patch", "window", "size", "drop_path")
+_USUAL_SIDE, _SCRATCH_SIDE = 224, 64
 
 _XL: Changes = {"positions": "relative", "max_length": 1024}
 VARIANTS: dict[str, Changes] = {
@@ -54,19 +59,22 @@ VARIANTS: dict[str, Changes] = {
     },
 }
 _IN_A_LAYER = tuple(LayerSpec.model_fields)
-_KEYS = {*EncoderSpec.model_fields, *_IN_A_LAYER, "decoder_layers"} - {"vocab_size"}
+_KEYS = {*EncoderSpec.model_fields, *_IN_A_LAYER, "decoder_layers"} - {"vocab_size", "image"}
 
 
 def _presets(names: str, shape: Shape) -> Changes:
     changes: Changes = {}
-    sizes = _PAIRED_SIZES if shape == "encoder-decoder" else SIZES
+    sizes = {"encoder-decoder": _PAIRED_SIZES, "image": _IMAGE_SIZES}.get(shape, SIZES)
     for name in names.split("+"):
         if name in sizes:
             more = dict(zip(("width", "layers", "heads"), sizes[name], strict=True))
-        elif (more := VARIANTS.get(name)) is None:  # type: ignore[assignment]
+        elif name in _FOR_IMAGES and shape != "image":
+            raise InputError(f"--arch {name} is for images, and the data holds text.")
+        elif (more := (VARIANTS | _FOR_IMAGES).get(name)) is None:  # type: ignore[assignment]
             raise InputError(
                 f"--arch {name!r} is neither a .toml file nor a preset. The sizes are "
-                f"{', '.join(sizes)}; the variants are {', '.join(VARIANTS)}. Join them with +."
+                f"{', '.join(sizes)}; the variants are {', '.join(VARIANTS)}, and for images "
+                "vit and swin. Join them with +."
             )
         changes |= more
     return changes
@@ -84,10 +92,11 @@ def read_arch(arch: str, shape: Shape = "encoder") -> Changes:
     except (OSError, ValueError) as error:
         raise InputError(f"Cannot read the architecture in {arch}: {error}") from None
     changes = _presets(str(stored.pop("preset")), shape) if "preset" in stored else {}
-    if unknown := stored.keys() - _KEYS:
+    keys = _KEYS | {*_OF_IMAGES * (shape == "image")}
+    if unknown := stored.keys() - keys:
         raise InputError(
             f"{arch} has the unknown key {listing(sorted(unknown))}. "
-            f"The keys are preset, {', '.join(sorted(_KEYS))}."
+            f"The keys are preset, {', '.join(sorted(keys))}."
         )
     return changes | stored
 
@@ -170,6 +179,41 @@ def from_scratch(arch: str, shape: Shape, vocab_size: int, max_length: int) -> M
         hidden = shape == "masked" or encoder.embedding_width is not None
         words = WordHeadSpec(activation="gelu" if hidden else None, bias=shape != "causal")
         return ModelSpec(encoder=encoder, decoder=decoder, words=words)
+
+
+def is_for_images(arch: str) -> bool:
+    return not {*_OF_IMAGES}.isdisjoint(read_arch(arch, "image"))
+
+
+def for_images(arch: str, side: int, given: Changes) -> ModelSpec:
+    """From scratch, for images whose usual `side` is that. `given` are fields of `ImageSpec`."""
+    changes = _presets("tiny", "image") | read_arch(arch, "image")
+    image = {key: changes.pop(key) for key in _OF_IMAGES if key in changes} | given
+    large, swin = changes["width"] == _IMAGE_SIZES["base"][0], image.get("stages", []) != []
+    if "window" in image and not swin:
+        raise InputError("Only Swin has windows: add --arch swin.")
+    with _explained(arch):
+        size = image.setdefault("size", _USUAL_SIDE if large else min(max(side, 16), _SCRATCH_SIDE))
+        size = ImageSpec(size=size, patch=1, grid=1).size
+        if swin:
+            image["stages"] = image["stages"] or ([2, 2, 6, 2] if large else [2, 2, 2])
+            usual = {"patch": 4, "window": 7} if large else {"patch": size // 16 or 1, "window": 4}
+            pixels = ImageSpec.model_validate(usual | image)
+            changes["layers"] = sum(pixels.stages)
+            changes |= {"heads": 24} if large and changes["heads"] == 12 else {}  # Swin-T's
+        else:
+            usual = {"patch": 16 if large else size // 8, "grid": 1}
+            pixels = ImageSpec.model_validate(usual | image)
+            if size % pixels.patch and "size" in given:
+                raise InputError(
+                    f"Patches of {pixels.patch} pixels do not divide a side of {size}."
+                )
+            whole = {"grid": pixels.side, "size": pixels.side * pixels.patch}
+            pixels = pixels.model_copy(update=whole)
+        start = {"vocab_size": 1, "pre_norm": True, "norm_eps": 1e-5, "pattern": [{}]}
+        start |= {"positions": None, "embedding_norm": swin, "image": pixels}
+        encoder = _changed(start, changes | {"max_length": pixels.tokens})
+        return ModelSpec(encoder=encoder, pooling="mean" if swin else "first")
 
 
 def applied_to(base: ModelSpec, arch: str, max_length: int) -> ModelSpec:

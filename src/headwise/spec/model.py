@@ -4,6 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
+from headwise.spec.images import ImageSpec
 from headwise.spec.parts import (
     AnyAbsolute,
     Buckets,
@@ -49,6 +50,7 @@ class EncoderSpec(Spec):
     token_types: NonNegativeInt = 0
     positions: AnyAbsolute | None = Learned()
     pattern: Annotated[tuple[LayerSpec, ...], Field(min_length=1)] = (LayerSpec(),)  # repeats
+    image: ImageSpec | None = None  # patches take the place of tokens; sizes are the last stage's
 
     @property
     def width_of_head(self) -> int:
@@ -75,7 +77,8 @@ class EncoderSpec(Spec):
 
     @property
     def can_be_pruned(self) -> bool:
-        return not self.shared_layers and all(
+        staged = self.image is not None and bool(self.image.stages)
+        return not (self.shared_layers or staged) and all(
             isinstance(layer.mixer, Full | Local)
             and isinstance(layer.positions, Rotary | Buckets | None)
             and isinstance(layer.ffn, Dense)
@@ -96,7 +99,23 @@ class EncoderSpec(Spec):
             raise ValueError("layers that share their weights cannot differ")
         for layer in self.pattern:
             self._check_layer(layer)
+        if self.image:
+            self._check_image(self.image)
         return self
+
+    def _check_image(self, image: ImageSpec) -> None:
+        ordered = any(layer.mixer != Full() or layer.positions for layer in self.pattern)
+        if ordered or self.causal or self.positions or self.embedding_width:
+            raise ValueError("patches have no order or table, so take only full attention")
+        if not image.stages:
+            return
+        halvings = 2 ** (len(image.stages) - 1)
+        if sum(image.stages) != self.layers:
+            raise ValueError(f"the stages have {sum(image.stages)} layers, and not {self.layers}")
+        if self.heads % halvings or self.feed_forward % halvings or self.head_width:
+            raise ValueError(f"{halvings} must divide the last stage's heads and feed_forward")
+        if self.shared_layers or not self.pre_norm or self.pattern != (LayerSpec(),):
+            raise ValueError("stages need plain pre-norm layers of their own")
 
     def _check_layer(self, layer: LayerSpec) -> None:
         mixer, positions = layer.mixer, layer.positions
@@ -155,7 +174,8 @@ class ModelSpec(Spec):
     @property
     def feature_width(self) -> int:
         """Of what the head reads."""
-        return 3 * self.encoder.width + 1 if self.pairs == "apart" else self.encoder.width
+        pooled = self.encoder.width * (1 + (self.pooling == "first_and_mean"))
+        return 3 * pooled + 1 if self.pairs == "apart" else pooled
 
     @property
     def writer(self) -> EncoderSpec:
@@ -171,6 +191,8 @@ class ModelSpec(Spec):
         encoder, decoder, words = self.encoder, self.decoder, self.words
         if self.pairs == "apart" and self.pooling is None:
             raise ValueError("texts that are read apart must be pooled")
+        if encoder.image and (words or self.pooling is None or self.pairs == "apart"):
+            raise ValueError("a model of images gives one vector for each")
         if self.pooling == "first" and encoder.causal:
             raise ValueError("the first token of a causal model sees no other, so cannot be pooled")
         if decoder and not (decoder.causal and words):

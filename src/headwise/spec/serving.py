@@ -17,7 +17,8 @@ class ServerSettings:
     no_key: bool = knob(False, ADDRESS, "Answer anyone who can reach the host, without a key.")
 
     max_body: int = knob(2_000_000, LIMITS, "Bytes in a request.", ge=100)
-    max_batch: int = knob(256, LIMITS, "Texts in a request.", ge=1)
+    max_upload: int = knob(20_000_000, LIMITS, "Bytes in a request of images.", ge=100)
+    max_batch: int = knob(256, LIMITS, "Texts or images in a request.", ge=1)
     max_text: int = knob(200_000, LIMITS, "Characters in a text.", ge=1)
     max_new_tokens: int = knob(512, LIMITS, "Tokens that a caller may ask for.", ge=1)
     max_queue: int = knob(256, LIMITS, "Requests under way; more get 429.", ge=1)

@@ -10,7 +10,7 @@ TrainedTask = Literal["classify", "multilabel", "regress", "tag", "translate"]
 TaskName = Literal[TrainedTask, "generate"]
 PretrainingObjective = Literal["mlm", "mlm-nsp", "electra", "causal", "span"]
 PairMode = Literal["joint", "apart"]
-PoolingMode = Literal["first", "mean", "max", "mean_sqrt_len"]
+PoolingMode = Literal["first", "mean", "max", "mean_sqrt_len", "first_and_mean"]
 Schedule = Literal["linear", "cosine", "inverse-sqrt", "cyclical"]
 Initialisation = Literal["normal", "xavier", "kaiming"]
 MixedPrecision = Literal["auto", "bf16", "fp16", "off"]
@@ -55,7 +55,7 @@ class Settings:
 
     __pydantic_config__ = {"extra": "forbid", "allow_inf_nan": False}  # noqa: RUF012
 
-    text: list[str] | None = knob(None, DATA, "Column that holds the text. May repeat.")
+    text: list[str] | None = knob(None, DATA, "Column of texts or of image paths. May repeat.")
     label: list[str] | None = knob(None, DATA, "Column of labels. Repeat it for 0/1 columns.")
     sheet: str | None = knob(None, DATA, "Sheet of a workbook.")
     encoding: str | None = knob(None, DATA, "Encoding of the files, such as gbk.")
@@ -67,7 +67,8 @@ class Settings:
     )
     max_length: int | None = knob(None, DATA, "Tokens in one window of a long text.", ge=8)
     truncate: bool = knob(False, DATA, "Read only the first window of a long text.")
-    augment: bool = knob(False, DATA, "Also train on copies with typos and missing words.")
+    augment: bool = knob(False, DATA, "Also train on typos, or on mirrored and recoloured images.")
+    image_size: int | None = knob(None, DATA, "Side, in pixels, that images get.", ge=8, le=2048)
 
     task: TrainedTask | None = knob(
         None, RECIPE, "What to learn; by default, told from the labels."
@@ -118,6 +119,9 @@ class Settings:
     label_smoothing: float = knob(0.1, REGULARISING, "Label smoothing.", ge=0, lt=1)
     dropout: float = knob(0.05, REGULARISING, "On embeddings and sublayer outputs.", ge=0, le=0.9)
     attention_dropout: float = knob(0.0, REGULARISING, "On attention weights.", ge=0, le=0.9)
+    patch_dropout: float | None = knob(
+        None, REGULARISING, "Share of a ViT's patches left out in training.", ge=0, le=0.9
+    )
     feed_forward_dropout: float = knob(
         0.0, REGULARISING, "Inside the feed-forward layers.", ge=0, le=0.9
     )
@@ -125,6 +129,8 @@ class Settings:
     arch: str | None = knob(
         None, SCRATCH, "Presets, such as small+rope, or a TOML file. Without --base, from scratch."
     )
+    patch_size: int | None = knob(None, SCRATCH, "Side of a patch, in pixels.", ge=1, le=256)
+    window_size: int | None = knob(None, SCRATCH, "Side of Swin's window, in patches.", ge=2, le=64)
     init: Initialisation = knob("normal", SCRATCH, "How the weights start.")
     vocab_size: int = knob(8000, SCRATCH, "Most tokens in the learned vocabulary.", ge=300)
 
@@ -157,6 +163,7 @@ _OF_PRETRAINING = {"objective", "masks", "mask_share"}
 _OF_LABELS = {
     *("group", "time", "truncate", "augment", "effort", "pooling", "pairs", "head_c"),
     *("class_weights", "precision", "unfamiliar_share", "retain", "plan"),
+    *("image_size", "patch_size", "window_size", "patch_dropout"),
 }
 UNUSED = {
     "labels": _OF_PRETRAINING | {"prefix"},

@@ -1,5 +1,6 @@
 """Learning from labelled texts, whatever the kind of label."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
@@ -10,6 +11,7 @@ from torch.utils.checkpoint import checkpoint
 
 from headwise.data.batching import within_budget
 from headwise.data.examples import Examples, Rows
+from headwise.data.patching import decode_ahead
 from headwise.data.tokenizing import Tokenizer
 from headwise.data.tokens import Runs, Tokens
 from headwise.metrics.calibration import Floats
@@ -66,7 +68,9 @@ class Supervised:
         objective: Objective,
         sides: tuple[Encoded, Encoded | None],
         label_smoothing: float,
+        augment: Callable[[Tensor], Tensor] | None = None,
     ) -> None:
+        self._augment = augment
         self.model, self._codec, self._objective = model, codec, objective
         self._train, self._validation = train, validation = sides
         self.lengths, self.row_numbers = train.tokens.text_lengths, train.examples.numbers
@@ -78,13 +82,17 @@ class Supervised:
     def logits(self, tokens: Tokens) -> Floats:
         return self._codec.logits(run_all(TorchRunner(self.model), tokens), tokens)
 
+    def prepare(self, rows: Rows) -> None:
+        if image := self.model.spec.encoder.image:
+            decode_ahead(self._train.tokens.take(rows), image)
+
     def loss_sum(self, rows: Rows, token_budget: int) -> Tensor:
         tokens, targets = self._train.tokens.take(rows), self._train.targets_of(rows)
         every = np.arange(len(tokens.lengths))
         *earlier, last = map(tokens.windows, within_budget(every, tokens.lengths, token_budget))
         # Of a document past the budget, only outputs are kept; the backward pass reads it again.
         parts = [checkpoint(run_windows, self.model, part, use_reentrant=False) for part in earlier]
-        outputs = torch.cat([*parts, run_windows(self.model, last)])
+        outputs = torch.cat([*parts, run_windows(self.model, last, augment=self._augment)])
         if tokens.anchors is None:
             logits = pool_windows(outputs, tokens.window_counts, self._codec.card.window_sharpness)
         else:

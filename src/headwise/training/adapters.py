@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from headwise.errors import InputError
 from headwise.models.encoder import Encoder
-from headwise.nn import Embeddings, Stack
+from headwise.nn import Embeddings, PatchEmbeddings, Stack
 from headwise.nn.experts import Router
 from headwise.spec.model import EncoderSpec
 from headwise.spec.settings import Settings
@@ -77,7 +77,7 @@ def adapted(
     model.requires_grad_(not settings.lora_rank)
     model.head.requires_grad_(True)
     for name, part in model.named_children():
-        if isinstance(part, Embeddings) and settings.freeze_layers:
+        if isinstance(part, Embeddings | PatchEmbeddings) and settings.freeze_layers:
             part.requires_grad_(False)
         if not isinstance(part, Stack):
             continue
@@ -86,7 +86,7 @@ def adapted(
             read_directly = isinstance(layer, Router) or ".positions." in path
             if isinstance(layer, nn.Linear) and layer not in frozen and not read_directly:
                 swapped[path] = LowRank(layer, settings.lora_rank, settings.lora_alpha)
-    table = model.embeddings.tokens
+    table = getattr(model.embeddings, "tokens", None)
     if token_ids is not None and isinstance(table, nn.Embedding) and table.weight.requires_grad:
         used = torch.from_numpy(np.flatnonzero(np.bincount(token_ids)))
         swapped["embeddings.tokens"] = UsedRows(table, used)

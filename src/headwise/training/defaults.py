@@ -7,6 +7,7 @@ from headwise.spec.model import EncoderSpec
 from headwise.spec.settings import PairMode, Settings, TaskName
 
 THOROUGH_TIME_LIMIT = "55m"
+IMAGE_TIME_LIMIT = "10m"
 WINDOW = 256
 _TOKENS_IN_A_STEP = 4096
 _FEWEST_STEPS_IN_AN_EPOCH = 30

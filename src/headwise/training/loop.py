@@ -41,7 +41,8 @@ class Validation:
 
 
 class Task(Protocol):
-    """What the loop is given. Rows are positions in `lengths`."""
+    """What the loop is given. Rows are positions in `lengths`. It may also have
+    `prepare(rows)`, which is told of rows before they are needed."""
 
     model: Any  # the torch module that trains
     lengths: Rows  # tokens in each training row
@@ -133,6 +134,8 @@ class Loop:
         with deferred_interrupt() as interrupt, console.progress(title, state.step) as advance:
             while not self._finished:
                 rows, began = self._order[state.step], time.monotonic()
+                if prepare := getattr(self.task, "prepare", None):  # while this step computes
+                    prepare(np.append(rows, self._order[state.step + 1]))
                 self._step(rows)
                 seconds = time.monotonic() - began
                 state.rows_seen += len(rows)

@@ -41,9 +41,9 @@ class ClassifyCodec(Codec):
         return {"accuracy": tally.accuracy, "macro_f1": macro_f1(*tally.totals)}
 
     def baselines(self, train: Examples | None, scored: Examples) -> dict[str, list[Any]]:
-        from headwise.metrics.baselines import tfidf_classes
+        from headwise.metrics.baselines import learner_name, linear_classes
 
-        learned = {"tfidf": tfidf_classes(train, scored.texts)} if train else {}
+        learned = {learner_name(train): linear_classes(train, scored.texts)} if train else {}
         return {"majority": [self._commonest(scored)] * len(scored), **learned}
 
     def _fit(self, logits: Floats, examples: Examples) -> dict[str, Any]:

@@ -74,9 +74,9 @@ class MultiLabelCodec(Codec):
         return super().example(text) | {"prediction": self.labels[:1]}
 
     def baselines(self, train: Examples | None, scored: Examples) -> dict[str, list[Any]]:
-        from headwise.metrics.baselines import tfidf_labels
+        from headwise.metrics.baselines import learner_name, linear_labels
 
-        learned = {"tfidf": tfidf_labels(train, scored.texts)} if train else {}
+        learned = {learner_name(train): linear_labels(train, scored.texts)} if train else {}
         return {"majority": [(self._commonest(scored),)] * len(scored), **learned}
 
     def _fit(self, logits: Floats, examples: Examples) -> dict[str, Any]:

@@ -68,10 +68,10 @@ class RegressCodec(Codec):
         return weighted_spearman(truth, answers)
 
     def baselines(self, train: Examples | None, scored: Examples) -> dict[str, list[Any]]:
-        from headwise.metrics.baselines import tfidf_numbers
+        from headwise.metrics.baselines import learner_name, linear_numbers
 
         mean = self.card.scale.mean if self.card.scale else float(np.mean(scored.labels))
-        learned = {"tfidf": tfidf_numbers(train, scored.texts)} if train else {}
+        learned = {learner_name(train): linear_numbers(train, scored.texts)} if train else {}
         return {"mean": [mean] * len(scored), **learned}
 
     def _fit(self, logits: Floats, examples: Examples) -> dict[str, Any]:
