@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 import torch
 import transformers
+from drawings import write_checkpoint, write_classes
 from helpers import VOCABULARY, make_rows, write_csv
 from hypothesis import settings
 from playwright.sync_api import sync_playwright
@@ -82,3 +83,16 @@ def browser():
     with sync_playwright() as playwright:
         flags = ["--disable-background-networking", "--disable-component-update"]
         yield playwright.chromium.launch(executable_path=path, args=flags)
+
+
+@pytest.fixture(scope="session")
+def photos(tmp_path_factory):
+    return write_classes(tmp_path_factory.mktemp("data") / "photos", 150)
+
+
+@pytest.fixture(scope="session")
+def image_model(photos, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("trained") / "shapes"
+    write_checkpoint(base := folder.with_name("vit"), "ViT")
+    headwise.train(photos, folder, base=base, epochs=3, learning_rate=2e-3, device="cpu")
+    return folder

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from headwise.data.examples import holds_words
 from headwise.data.labels import FLAGS, as_list
 from headwise.data.picture_columns import holds_pictures, read_pictures
+from headwise.data.pictures import are_pictures
 from headwise.data.table import Table, cell_text
 from headwise.data.tasks import QUANTITY
 from headwise.errors import InputError, listing
@@ -111,7 +112,7 @@ def _known_pair(names: Sequence[str]) -> list[str]:
 def image_column(table: Table, named: Sequence[str] | None) -> list[str]:
     """For a model of images."""
     if named or len(table.columns) == 1:
-        return text_columns(table, named, count=1)
+        return list(named or table.columns)
     found = [name for name in table.columns if holds_pictures(table, name)]
     if len(found) != 1:
         raise InputError(
@@ -141,6 +142,8 @@ def text_columns(
 ) -> list[str]:
     """`count` is how many a model reads. Otherwise it is one, or a pair with usual names: other
     columns of prose may have been written after the label, as an agent's reply is."""
+    if any(are_pictures(table.sample(name, 1)) for name in table.columns):
+        raise InputError(f"{table.source} holds images, and this needs text.")
     if named:
         if count not in (None, len(named)):
             raise InputError(

@@ -136,8 +136,6 @@ def read_texts(
         raise InputError("A model of images reads one column, and gives labels or numbers.")
     if images:
         return list(read_pictures(table, columns[0]))
-    if are_pictures(table.sample(columns[0], 1)):
-        raise InputError(f"{table.source} holds images, and this needs text.")
     if task == "tag" and len(columns) > 1:
         raise InputError(f"A tagger reads one text column, not {listing(columns)}.")
     if task == "tag" and holds_words(table, columns[0]):

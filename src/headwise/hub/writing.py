@@ -47,9 +47,10 @@ def _family_for(spec: ModelSpec) -> str:
 
     def lost(kind: str) -> list[tuple[str, Any]]:
         family, names = FAMILIES[kind], [*dict.fromkeys([*_COMPARED, "layer_specs"])]
-        config = _config(kind, spec.encoder) | family.written_whole(spec)
+        config, words = _config(kind, spec.encoder) | family.written_whole(spec), spec.words
         try:
-            back = family.with_words(Config(kind, config))
+            read = Config(kind, config)
+            back = family.with_words(read) if words else ModelSpec(encoder=family.encoder(read))
         except ValidationError:  # pruned heads no longer fill the width
             return [("head_width", spec.encoder.head_width)] * len(names)
         sides = [(spec.encoder, back.encoder), (spec.writer, back.writer)][: 1 + bool(spec.decoder)]

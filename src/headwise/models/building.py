@@ -20,12 +20,11 @@ class Dropouts:
     hidden: float = 0.0
     attention: float = 0.0
     feed_forward: float = 0.0
-    patches: float = 0.0
 
     @classmethod
-    def of(cls, settings: Settings) -> "Dropouts":
-        inner = settings.attention_dropout, settings.feed_forward_dropout
-        return cls(settings.dropout, *inner, settings.patch_dropout or 0.0)
+    def of(cls, settings: Settings, images: bool = False) -> "Dropouts":
+        hidden = 0.05 * (not images) if settings.dropout is None else settings.dropout
+        return cls(hidden, settings.attention_dropout, settings.feed_forward_dropout)
 
 
 NO_DROPOUT = Dropouts()

@@ -22,7 +22,6 @@ class ImageEncoder(Encoder):
     def _body(self, body: EncoderSpec, dropouts: Dropouts) -> tuple[Any, nn.Stack]:
         assert body.image
         self.image: ImageSpec = body.image
-        self._patches_dropped = 0.0 if body.image.stages else dropouts.patches
         patches = building.patches(body, body.image, dropouts)
         if body.image.stages:
             return patches, building.stages(body, body.image, dropouts)
@@ -39,8 +38,6 @@ class ImageEncoder(Encoder):
     def _stacked(self, pixels: Tensor, first_only: bool) -> Tensor:
         x = self.embeddings(pixels)
         grid = self.embeddings.layout(pixels, x)
-        if self.training and self._patches_dropped:
-            x, grid = _thinned(x, grid, self._patches_dropped)
         vectors: Tensor = self.stack(x, grid, grid.starts if first_only else None)
         return vectors.reshape(pixels.shape[0], -1, vectors.shape[1])
 
@@ -51,16 +48,6 @@ class ImageEncoder(Encoder):
         first_only = self.spec.pooling == "first" and not self.image.stages
         pooled: Tensor = self.pooling(self._stacked(ids, first_only))
         return pooled
-
-
-def _thinned(x: Tensor, grid: nn.Grid, share: float) -> tuple[Tensor, nn.Grid]:
-    """Without a random `share` of each image's patches, which saves as much of a step."""
-    assert grid.starts is not None
-    kept = max(round((1 - share) * grid.rows * grid.columns), 1)
-    draws = torch.rand(len(grid.starts), grid.longest, device=x.device)
-    draws[:, 0] = -1  # the class token
-    x = x.index_select(0, (draws.argsort(dim=1)[:, : 1 + kept] + grid.starts[:, None]).flatten())
-    return x, nn.Grid(x, 1, kept, lead=1)
 
 
 def jittered(pixels: Tensor, strong: bool) -> Tensor:

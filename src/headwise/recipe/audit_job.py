@@ -32,6 +32,7 @@ from headwise.runtime.files import locked, refuse_overlap, write_text
 from headwise.runtime.folder import Card
 from headwise.runtime.generator import Generator
 from headwise.runtime.predictor import Predictor
+from headwise.sources import open_saved
 from headwise.spec.settings import Settings, TrainedTask
 
 REPORT, FINDINGS, SHEET = "report.html", "findings.json", "corrections.csv"
@@ -125,7 +126,8 @@ def audit_files(
             model.check_readable(files.data, files.columns)
         rows = files.data.with_extras(kin=families(files.data.texts, files.data.strata))
         # Even with a model, the labels are judged by an encoder that has not learned them.
-        (base,) = choose_bases(rows.texts, "classify", settings)
+        saved = open_saved(settings.base) if settings.base else None
+        (base,) = choose_bases(rows.texts, "classify", settings, saved)
         embed = None if files.task == "tag" else embedder(base, settings, device)
         tokenizer = model.tokenizer if model else base.tokenizer
         subject = Subject(

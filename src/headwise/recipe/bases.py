@@ -94,7 +94,8 @@ class Base:
         return lengthened(stored, self.spec.encoder)
 
     def model(self, settings: Settings, head: HeadSpec | None = None) -> Encoder:
-        spec, dropouts = self.spec.model_copy(update={"head": head}), Dropouts.of(settings)
+        spec = self.spec.model_copy(update={"head": head})
+        dropouts = Dropouts.of(settings, spec.encoder.image is not None)
         count = (
             sum(weight.numel() for weight in skeleton(spec).parameters()) if settings.arch else 0
         )

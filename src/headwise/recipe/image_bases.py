@@ -11,7 +11,7 @@ from headwise.spec.settings import Settings
 
 # The default first; `--effort thorough` races them all.
 IMAGE_BASES = ("facebook/dinov2-small", "google/vit-base-patch16-224")
-_SMALL_SIDE, _SIZE_FOR_SMALL, _MOST_SIZE = 64, 128, 224
+_SMALL_SIDE, _PATCHES_FOR_SMALL, _MOST_SIZE = 64, 10, 224
 
 
 def _usual_side(pictures: list[Picture]) -> int:
@@ -48,7 +48,7 @@ def at_working_size(
     if not (keep or settings.image_size):
         # Detail that the files lack cannot be had by enlarging them, and time goes by the pixel.
         small = _usual_side(pictures) <= _SMALL_SIDE and settings.effort != "thorough"
-        size = min(size, _SIZE_FOR_SMALL if small and not image.stages else _MOST_SIZE)
+        size = min(size, _PATCHES_FOR_SMALL * image.patch if small and image.grid else _MOST_SIZE)
     size = max(round(size / image.patch), 1) * image.patch
     grid = image.grid and size // image.patch
     image = image.model_copy(update={"size": size, "grid": grid, "shorter": None, "exact": False})

@@ -107,7 +107,7 @@ def validated(given: Mapping[str, Any]) -> Settings:
         if field.name in UNUSED[job] and getattr(settings, field.name) != field.default:
             raise InputError(f"--{field.name.replace('_', '-')} does not apply to {name}.")
     if settings.arch is not None:
-        read_arch(settings.arch)
+        read_arch(settings.arch, "image" if job == "labels" else "encoder")
     if settings.base and settings.tokenizer != "subword":
         raise InputError("--tokenizer is for training from scratch; a base brings its own.")
     if settings.batch_size and settings.batch_tokens:

@@ -117,11 +117,14 @@ class Settings:
 
     weight_decay: float = knob(0.01, REGULARISING, "AdamW's decay of weight matrices.", ge=0)
     label_smoothing: float = knob(0.1, REGULARISING, "Label smoothing.", ge=0, lt=1)
-    dropout: float = knob(0.05, REGULARISING, "On embeddings and sublayer outputs.", ge=0, le=0.9)
-    attention_dropout: float = knob(0.0, REGULARISING, "On attention weights.", ge=0, le=0.9)
-    patch_dropout: float | None = knob(
-        None, REGULARISING, "Share of a ViT's patches left out in training.", ge=0, le=0.9
+    dropout: float | None = knob(
+        None,
+        REGULARISING,
+        "On embeddings and sublayer outputs: 0.05, or 0 for images.",
+        ge=0,
+        le=0.9,
     )
+    attention_dropout: float = knob(0.0, REGULARISING, "On attention weights.", ge=0, le=0.9)
     feed_forward_dropout: float = knob(
         0.0, REGULARISING, "Inside the feed-forward layers.", ge=0, le=0.9
     )
@@ -163,7 +166,7 @@ _OF_PRETRAINING = {"objective", "masks", "mask_share"}
 _OF_LABELS = {
     *("group", "time", "truncate", "augment", "effort", "pooling", "pairs", "head_c"),
     *("class_weights", "precision", "unfamiliar_share", "retain", "plan"),
-    *("image_size", "patch_size", "window_size", "patch_dropout"),
+    *("image_size", "patch_size", "window_size"),
 }
 UNUSED = {
     "labels": _OF_PRETRAINING | {"prefix"},

@@ -9,6 +9,7 @@ from headwise.spec.settings import PairMode, Settings, TaskName
 THOROUGH_TIME_LIMIT = "55m"
 IMAGE_TIME_LIMIT = "10m"
 WINDOW = 256
+_GENTLE_RATE = 1.5e-5
 _TOKENS_IN_A_STEP = 4096
 _FEWEST_STEPS_IN_AN_EPOCH = 30
 # Times one over the root of the width. None is translation; a masked model stalls at such rates.
@@ -25,7 +26,9 @@ def resolved(
     """With a value for each setting of fine-tuning. `lengths` are those of the training texts.
     A `novice` has read no more than its user gave it, if anything, and has much left to learn."""
     batch_size = min(max(round(_TOKENS_IN_A_STEP / lengths.mean()), 2), 32)
-    if novice and settings.base and settings.optimizer is None:  # as it was pretrained
+    if encoder.image:
+        settings = _for_images(settings, encoder, len(lengths), novice)
+    elif novice and settings.base and settings.optimizer is None:  # as it was pretrained
         rate = settings.learning_rate or float(f"{0.056 / encoder.width**0.5:.2g}")
         settings = replace(settings, optimizer="muon", learning_rate=rate)
     return replace(
@@ -33,6 +36,29 @@ def resolved(
         batch_size=None if settings.batch_tokens else settings.batch_size or batch_size,
         epochs=settings.epochs or float(_epochs(settings, len(lengths) / batch_size, novice)),
         learning_rate=settings.learning_rate or _learning_rate(settings, encoder, novice),
+    )
+
+
+def _for_images(settings: Settings, encoder: EncoderSpec, rows: int, novice: bool) -> Settings:
+    assert encoder.image
+    thorough = 2 if settings.effort == "thorough" else 1
+    if novice:
+        optimizer = settings.optimizer or "muon"
+        rate = float(f"{(0.034 if optimizer == 'muon' else 0.011) / encoder.width**0.5:.2g}")
+        return replace(
+            settings,
+            optimizer=optimizer,
+            learning_rate=settings.learning_rate or rate,
+            epochs=settings.epochs or 30.0 * thorough,
+            batch_size=settings.batch_size or min(max(rows // 16, 8), 64),
+        )
+    # DINOv2 loses its features at the rate that suits other models of its size.
+    gentle = _GENTLE_RATE * (4 if settings.lora_rank else 1) if encoder.image.gains else None
+    epochs = (5 if rows < 1000 else 3 if rows < 3000 else 2 if rows < 50_000 else 1) * thorough
+    return replace(
+        settings,
+        learning_rate=settings.learning_rate or gentle,
+        epochs=settings.epochs or float(epochs),
     )
 
 

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from statistics import median
 
+from headwise.data.pictures import is_image_name
+
 _USUAL_NAMES = frozenset(
     {
         *("text", "texts", "sentence", "content", "review", "comment", "message", "body", "query"),
@@ -67,6 +69,10 @@ class Column:
     def is_numeric(self) -> bool:
         numbers = sum(self.values[cell] for cell in self._some if is_number(cell))
         return numbers > 0.7 * sum(self.values[cell] for cell in self._some)
+
+    @cached_property
+    def is_of_images(self) -> bool:
+        return self._share(map(is_image_name, self._some)) > 0.7
 
     @cached_property
     def repeats(self) -> bool:

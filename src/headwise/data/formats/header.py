@@ -16,6 +16,7 @@ from headwise.data.formats.contents import (
     is_usual_name,
 )
 from headwise.data.formats.source import Options
+from headwise.data.pictures import is_image_name
 
 MAX_TITLE_ROWS = 30
 
@@ -33,7 +34,7 @@ class _Clues:
     expected: int  # names that the user or the model gave
     usual: int  # names such as `label`
     alike: int  # cells that recur below, or numbers above numbers
-    unlike: int  # words above numbers
+    unlike: int  # words above numbers or paths
     wordy: bool  # holds what reads as a text, not as a name
     hinted: bool  # holds a name such as `review_text`
     distinct: int
@@ -63,7 +64,7 @@ def _clues(rows: Rows, at: int, expected: Sequence[str]) -> tuple[_Clues, list[C
         # pandas numbers the columns of a table that has no names.
         usual=sum(map(is_usual_name, fresh)) + (numbered and any(c.is_prose for c in columns)),
         alike=alike,
-        unlike=sum(column.is_numeric and not is_number(cell) for cell, column in pairs),
+        unlike=sum(_is_unlike(cell, column) for cell, column in pairs),
         wordy=wordy,
         hinted=any(map(holds_usual_name, fresh)),
         distinct=len({cell for cell, _ in pairs}) + (not row[0]),  # an index has no name
@@ -72,7 +73,13 @@ def _clues(rows: Rows, at: int, expected: Sequence[str]) -> tuple[_Clues, list[C
 
 
 def _is_alike(cell: str, column: Column) -> bool:
-    return cell in column.values or (column.is_numeric and is_number(cell))
+    both_paths = column.is_of_images and is_image_name(cell)
+    return cell in column.values or (column.is_numeric and is_number(cell)) or both_paths
+
+
+def _is_unlike(cell: str, column: Column) -> bool:
+    above_paths = column.is_of_images and not is_image_name(cell)
+    return (column.is_numeric and not is_number(cell)) or above_paths
 
 
 def _reads_as_text(cell: str, column: Column) -> bool:
@@ -116,7 +123,7 @@ def find_header(rows: Rows, options: Options) -> int | None:
     if first_full is None:
         return filled[0] if options.header else None
     at, clues, columns = first_full
-    if options.header or (width == 1 and clues.hinted):
+    if options.header or (width == 1 and (clues.hinted or (columns[0].is_of_images and clues.unlike))):
         return at
     if not clues.alike and any(map(_stands_out, rows[at], columns, [width] * len(columns))):
         raise UnclearHeader(at)
