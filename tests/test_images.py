@@ -112,12 +112,12 @@ def test_the_audit_finds_what_was_planted(image_model, later, tmp_path, browser)
     data, out = write_classes(tmp_path / "data", 40, first=200), tmp_path / "audit"
     test = shutil.copytree(later, tmp_path / "test")
     clean = headwise.audit(data, test=test, base=image_model)
-    assert not clean["errors"]
+    assert "size" not in {finding.get("feature") for finding in clean["findings"]}
     assert "leakage" not in {finding["kind"] for finding in clean["findings"]}
-    drawing("bar", 203, (90, 90)).save(test / "bar" / "000.jpg")
-    drawing("post", 900).save(data / "bar" / "000 <b>.png")
-    for file in data.glob("disc/*"):
-        ImageEnhance.Brightness(Image.open(file)).enhance(0.5).save(file)
+    drawing("disc", 203, (90, 90)).save(test / "bar" / "000.jpg")
+    for file in data.glob("bar/*"):
+        ImageEnhance.Brightness(Image.open(file)).enhance(0.4).save(file)
+    drawing("disc", 900).save(data / "bar" / "000 <b>.png")
     for file in data.glob("post/*"):
         image = Image.open(file).resize((80, 80))
         image.paste("red", (0, 0, 8, 8))
@@ -125,8 +125,11 @@ def test_the_audit_finds_what_was_planted(image_model, later, tmp_path, browser)
     found = headwise.audit(data, test=test, base=image_model, model=image_model, out=out)
     first_rows = {finding["kind"]: finding["rows"][:1] for finding in found["findings"]}
     assert first_rows["leakage"] == first_rows["label_error"] == [0]
-    features = {f["feature"] for f in found["findings"] if f["kind"] == "shortcut"}
-    assert features >= {"size", "brightness", "a spot at the top left"}
+    shortcuts = [f for f in found["findings"] if f["kind"] == "shortcut"]
+    labels = {finding["feature"]: finding["evidence"]["label"] for finding in shortcuts}
+    assert labels["size"] == labels["a spot at the top left"] == "post"
+    assert {"brightness", "colourfulness"} <= labels.keys()
+    assert labels["colourfulness"] == "bar"
     assert headwise.load(image_model).evaluate(out / "corrections.csv")["scored_rows"] == 121
     page = browser.new_page()
     page.goto((out / "report.html").as_uri())

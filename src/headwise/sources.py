@@ -1,6 +1,8 @@
 """Models with fp32 weights, which torch runs: a headwise folder or a Hugging Face checkpoint."""
 
 from collections import Counter
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 from torch import Tensor
@@ -10,6 +12,7 @@ from headwise.data.tokenizing import Framing, Tokenizer
 from headwise.errors import InputError
 from headwise.hub import Checkpoint, open_checkpoint
 from headwise.hub.generating import read_generation
+from headwise.models.attribution import TorchInsides
 from headwise.models.decoding import TorchDecoder
 from headwise.models.encoder import Encoder
 from headwise.models.language import LanguageModel
@@ -17,6 +20,7 @@ from headwise.models.runner import TorchRunner
 from headwise.models.weights import fill, read_tensors, skeleton, tensors_of
 from headwise.runtime.folder import WEIGHTS, Card
 from headwise.runtime.generator import Generator
+from headwise.runtime.insides import Insides
 from headwise.runtime.predictor import Predictor
 from headwise.runtime.prototypes import Prototypes
 from headwise.runtime.running import outputs_for
@@ -65,14 +69,19 @@ class Source(NamedTuple):
     def generator(self) -> Generator:
         assert isinstance(self.model, LanguageModel)
         generator = Generator(self.card, self.tokenizer, TorchDecoder(self.model), self.splits)
-        generator.revision = self.revision
+        generator.revision, generator.insides = self.revision, self._insides()
         return generator
 
     def predictor(self, vectors: bool = False) -> Predictor:
         runner = TorchRunner(self.model, outputs=outputs_for(self.card, vectors))
         predictor = Predictor(self.card, self.tokenizer, runner, self.splits, self.prototypes)
-        predictor.revision = self.revision
+        predictor.revision, predictor.insides = self.revision, self._insides()
         return predictor
+
+    def _insides(self) -> Callable[[], Insides]:
+        return partial(
+            TorchInsides, self.model, self.card, self.tokenizer.special("[PAD]", "<pad>")
+        )
 
 
 def open_source(name: str, head_needed: bool = True) -> Source:

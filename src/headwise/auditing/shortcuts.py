@@ -161,7 +161,7 @@ def _stamp(rows: Examples, names: list[str], marks: Floats) -> Iterator[tuple[fl
     def has(colours: Any, among: np.ndarray) -> Any:
         return np.abs(small[among] - colours).max(axis=-1) <= _SAME_COLOUR
 
-    for label in np.flatnonzero(marks.sum(axis=0) >= _FEWEST_ROWS):
+    for label in np.flatnonzero(marks.sum(axis=0) >= _FEWEST_ROWS).tolist():
         own, others = (sampled(np.flatnonzero(marks[:, label] == n), 200) for n in (1, 0))
         if len(others) >= _FEWEST_ROWS:
             usual = np.median(small[own], axis=0)

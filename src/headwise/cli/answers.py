@@ -1,10 +1,36 @@
-"""What `predict` and `generate` both do with their rows."""
+"""What `predict`, `generate` and `explain` do with their rows."""
 
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from headwise import console
+from headwise.errors import InputError, listing
+
+
+def given_rows(
+    load: Callable[[], Any], data: Path | None, inputs: list[str] | None, text: list[str] | None
+) -> tuple[Any, Any, list[str] | None]:
+    """The model, the rows for it, and their columns. A slip does not wait for the model."""
+    if (data is None) == (not inputs):
+        raise InputError("Give either a file of texts or --input TEXT.")
+    if data and not data.suffix and str(data) != "-" and not data.exists():
+        raise InputError(f"There is no file {data}. For a text, put --input before it.")
+    model = load()
+    if data:
+        return model, data, text
+    names = text or (model.card.columns.text if model.card.columns else ["text"])
+    return model, _as_columns(inputs or [], names), names
+
+
+def _as_columns(inputs: list[str], names: list[str]) -> dict[str, list[str]]:
+    if len(inputs) % len(names):
+        raise InputError(
+            f"This model reads {len(names)} texts at a time ({listing(names)}); "
+            "give --input for each."
+        )
+    return {name: inputs[n :: len(names)] for n, name in enumerate(names)}
 
 
 def deliver(

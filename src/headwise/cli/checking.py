@@ -3,7 +3,7 @@
 import json
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -16,6 +16,14 @@ class Gate(StrEnum):
     error = "error"
 
 
+FailOn = Annotated[Gate | None, typer.Option(help="Exit with 1 on a finding this severe.")]
+
+
+def exit_if_failed(result: dict[str, Any], fail_on: Gate | None) -> None:
+    if fail_on and (result["errors"] or (fail_on == Gate.warning and result["warnings"])):
+        raise typer.Exit(1)
+
+
 def audit(
     data: options.LabelledFiles,
     test: Annotated[
@@ -25,9 +33,7 @@ def audit(
     out: Annotated[
         Path | None, typer.Option(help="Folder for the report and a sheet to correct.")
     ] = None,
-    fail_on: Annotated[
-        Gate | None, typer.Option(help="Exit with 1 on a finding this severe.")
-    ] = None,
+    fail_on: FailOn = None,
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace an earlier sheet.")
     ] = False,
@@ -68,8 +74,7 @@ def audit(
     )
     score = [*score_lines(result), ""] if "metrics" in result else []
     print(json.dumps(result) if as_json else "\n".join([*score, *finding_lines(result, True)]))
-    if fail_on and (result["errors"] or (fail_on == Gate.warning and result["warnings"])):
-        raise typer.Exit(1)
+    exit_if_failed(result, fail_on)
 
 
 def compare(

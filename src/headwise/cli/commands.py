@@ -9,9 +9,8 @@ from typing import Annotated, Any
 import typer
 
 from headwise import api, console
-from headwise.cli import checking, deploying, language, options
-from headwise.cli.answers import deliver
-from headwise.errors import InputError, listing
+from headwise.cli import checking, deploying, explaining, language, options
+from headwise.cli.answers import deliver, given_rows
 from headwise.spec.search import Search
 from headwise.spec.serving import ServerSettings
 from headwise.spec.settings import UNUSED
@@ -93,20 +92,10 @@ def train(
 @app.command(epilog="Example: headwise predict model new.csv --out predictions.csv")
 def predict(
     model: options.Model,
-    data: Annotated[
-        Path | None, typer.Argument(metavar="DATA", help=f"Texts or images: {options.FILES}")
-    ] = None,
-    inputs: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--input",
-            help="A text or an image's path. May repeat; a model of pairs takes them two by two.",
-        ),
-    ] = None,
+    data: options.Rows = None,
+    inputs: options.Inputs = None,
     out: Annotated[Path | None, typer.Option(help="File for the rows and predictions.")] = None,
-    overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Replace --out even if it holds something else.")
-    ] = False,
+    overwrite: options.Overwrite = False,
     text: options.Text = None,
     sheet: options.Sheet = None,
     encoding: options.Encoding = None,
@@ -119,31 +108,17 @@ def predict(
     """Predict the class, labels, number, entities or translation of each text or image."""
     from headwise.report.terminal import prediction_line
 
-    if (data is None) == (not inputs):
-        raise InputError("Give either a file of texts or --input TEXT.")
-    if data and not data.suffix and str(data) != "-" and not data.exists():
-        raise InputError(f"There is no file {data}. To predict a text, put --input before it.")
     reading: dict[str, Any] = {"sheet": sheet, "encoding": encoding, "header": header}
     # A bar would tear through predictions that are printed on the same terminal.
     with console.quietly(quiet or (out is None and sys.stdout.isatty())):
-        predictor = api.load(model, device=device, threads=threads)
-        own = predictor.card.columns
-        source = data or _as_columns(inputs or [], text := text or (own.text if own else ["text"]))
+        load = partial(api.load, model, device=device, threads=threads)
+        predictor, source, text = given_rows(load, data, inputs, text)
         if out is not None or as_json:
             deliver(predictor, source, out, overwrite, as_json, text=text, **reading)
         else:
             for chunk in predictor.stream(source, text=text, **reading):
                 for line in map(prediction_line, chunk.texts, chunk.results):
                     print(line)
-
-
-def _as_columns(inputs: list[str], names: list[str]) -> dict[str, list[str]]:
-    if len(inputs) % len(names):
-        raise InputError(
-            f"This model reads {len(names)} texts at a time ({listing(names)}); "
-            "give --input for each."
-        )
-    return {name: inputs[n :: len(names)] for n, name in enumerate(names)}
 
 
 @app.command(epilog="Example: headwise evaluate model later.csv")
@@ -198,6 +173,9 @@ app.command(epilog="Example: headwise inspect --arch small+longformer --data rep
 )
 app.command(epilog="Example: headwise audit tickets.csv --test later.csv --out audit")(
     checking.audit
+)
+app.command(epilog='Example: headwise explain model --input "My card has not arrived"')(
+    explaining.explain
 )
 app.command(epilog="Example: headwise compare model model2 later.csv --max-drop 1")(
     checking.compare

@@ -49,6 +49,17 @@ LabelledFiles = Annotated[
     list[Path],
     typer.Argument(metavar="DATA", help=f"A labelled file: {FILES} Or two aligned text files."),
 ]
+Rows = Annotated[Path | None, typer.Argument(metavar="DATA", help=f"Texts or images: {FILES}")]
+Inputs = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--input",
+        help="A text or an image's path. May repeat; a model of pairs takes them two by two.",
+    ),
+]
+Overwrite = Annotated[
+    bool, typer.Option("--overwrite", help="Replace --out even if it holds something else.")
+]
 Config = Annotated[Path | None, typer.Option(help="TOML file of settings.")]
 Resume = Annotated[bool, typer.Option("--resume", help="Finish an unfinished run.")]
 Restart = Annotated[bool, typer.Option("--overwrite", help="Replace a model or an unfinished run.")]

@@ -34,7 +34,7 @@ class Patcher(Tokenizer):
         if not all(isinstance(text, Picture) for text in texts):
             raise InputError("This model reads images, and was given text.")
         ones, pictures = np.ones(len(texts), np.int64), np.fromiter(texts, object, len(texts))
-        lengths = ones * self.image.tokens
+        lengths = ones * self.framing.max_length
         return Tokens(np.repeat(pictures, lengths), lengths, lengths, ones, ones, None, ones < 0)
 
 

@@ -30,7 +30,7 @@ THUMBNAIL = 32
 _CHARACTERS = 600  # a text of about as many costs a model as much
 _KEPT_SIDE = 64  # reading so few pixels again would cost more than keeping them
 
-Origin = Path | tuple[zipfile.ZipFile, zipfile.ZipInfo] | bytes | Image.Image
+Origin = Path | tuple[zipfile.ZipFile, zipfile.ZipInfo] | bytes | Image.Image | Pixels
 
 
 class Look(NamedTuple):
@@ -71,6 +71,8 @@ class Picture(str):
 
     def _content(self) -> bytes | Image.Image:
         origin = self.origin
+        if isinstance(origin, np.ndarray):
+            return Image.fromarray(origin)
         if isinstance(origin, bytes | Image.Image):
             return origin
         try:
@@ -125,6 +127,8 @@ class Picture(str):
 
     def _fitted(self, spec: ImageSpec) -> Pixels:
         """Grey if it is unreadable, so that the rest of its batch still runs."""
+        if isinstance(self.origin, np.ndarray):  # as a model was given it, and then changed
+            return self.origin
         try:
             return pixels.fitted(self.image(None if spec.exact else 2 * spec.size), spec)
         except Unreadable as error:

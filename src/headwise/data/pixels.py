@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from headwise.spec.images import ImageSpec
 
@@ -45,7 +45,7 @@ def decoded(content: bytes | Image.Image, least: int | None = None) -> Decoded:
         return Decoded(_in_rgb(upright), size if upright.size == image.size else size[::-1], form)
     except Image.DecompressionBombError:
         raise too_many from None
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         raise Unreadable(f"it is none of {', '.join(_FORMATS)}") from None
     except Unreadable:
         raise

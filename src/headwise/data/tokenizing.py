@@ -12,7 +12,7 @@ import tokenizers
 from tokenizers import Regex, models, pre_tokenizers
 
 from headwise.data.batching import within_budget
-from headwise.data.texts import UNSPACED, Pair, units
+from headwise.data.texts import UNSPACED, Bounds, Pair, units
 from headwise.data.tokens import Tokens
 from headwise.data.windows import first_tokens, pair_slices, places_in_windows, slices
 from headwise.spec.images import ImageSpec
@@ -147,16 +147,8 @@ class Tokenizer:
         lengths, firsts, window_counts, anchors, cut = [], [], [], [], []
         for text, encodings in self._encodings(texts):
             halves = [encoding.ids for encoding in encodings]
-            specials = self.around if len(halves) == 1 else self._around_two
-            room = framing.max_length - sum(map(len, specials))
-            windows: Sequence[tuple[slice, ...]] = (
-                pair_slices(len(halves[0]), len(halves[1]), room)
-                if len(halves) > 1
-                else [(part,) for part in slices(len(halves[0]), room)]
-            )
-            cut.append(framing.truncate and len(windows) > 1)
-            if cut[-1]:
-                windows = windows[:1] if len(halves) > 1 else [(slice(0, room),)]
+            specials, windows, is_cut = self._windows([len(half) for half in halves])
+            cut.append(is_cut)
             window_counts.append(len(windows))
             for window in windows:
                 row = list(specials[0])
@@ -181,6 +173,39 @@ class Tokenizer:
             np.concatenate([np.empty(0, np.int64), *anchors]) if tagged else None,
             np.array(cut, np.bool_),
         )
+
+    def offsets(self, text: str) -> Bounds:
+        """Where each token of `encode([text])` is in the text; (0, 0) for a special one."""
+        parts = [text.first, text.second] if isinstance(text, Pair) else [text]
+        halves = [
+            [
+                (a + shift, b + shift)
+                for a, b in self._backend.encode(part, None, False, False).offsets
+            ]
+            for part, shift in zip(parts, (0, len(parts[0]) + 1), strict=False)
+        ]
+        specials, windows, _ = self._windows([len(half) for half in halves])
+        found: list[tuple[int, int]] = []
+        for window in windows:
+            found += [(0, 0)] * len(specials[0])
+            for half, part, following in zip(halves, window, specials[1:], strict=True):
+                found += half[part] + [(0, 0)] * len(following)
+        return np.array(found or [(0, 0)], np.int64)
+
+    def _windows(
+        self, sizes: list[int]
+    ) -> tuple[list[list[int]], Sequence[tuple[slice, ...]], bool]:
+        """For a text or a pair: the special tokens, each window's slices, and whether it is cut."""
+        specials = self.around if len(sizes) == 1 else self._around_two
+        room = self.framing.max_length - sum(map(len, specials))
+        windows: Sequence[tuple[slice, ...]] = (
+            pair_slices(sizes[0], sizes[1], room)
+            if len(sizes) > 1
+            else [(part,) for part in slices(sizes[0], room)]
+        )
+        if cut := self.framing.truncate and len(windows) > 1:
+            windows = windows[:1] if len(sizes) > 1 else [(slice(0, room),)]
+        return specials, windows, cut
 
     def _encodings(self, texts: Sequence[str]) -> Iterator[tuple[str, list[Any]]]:
         """Each text with its encoding, or a pair with two, without special tokens."""

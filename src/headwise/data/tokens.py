@@ -50,6 +50,14 @@ class Windows:
     def token_runs(self) -> Runs:
         return Runs(self.lengths)
 
+    def where(self, kept: NDArray[np.bool_]) -> "Windows":
+        """With only some tokens. A window that would be empty keeps its first."""
+        starts, kept = self.token_runs.starts, kept.copy()
+        kept[starts] |= ~np.logical_or.reduceat(kept, starts)
+        before = np.append(0, kept.cumsum())
+        lengths, firsts = (before[starts + n] - before[starts] for n in (self.lengths, self.firsts))
+        return Windows(self.ids[kept], lengths, firsts)
+
     def windows(self, chosen: Rows) -> "Windows":
         ids = self.ids[self.token_runs.places(chosen)]
         return Windows(ids, self.lengths[chosen], self.firsts[chosen])

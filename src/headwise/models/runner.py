@@ -9,7 +9,7 @@ from torch import Tensor
 from headwise import nn
 from headwise.data.examples import Rows
 from headwise.data.patching import pixels_of
-from headwise.data.tokens import Windows
+from headwise.data.tokens import Runs, Windows
 from headwise.metrics.calibration import Floats
 from headwise.models.device import autocast
 from headwise.models.encoder import Encoder
@@ -62,6 +62,23 @@ def run_windows(
     if outputs == "both":
         rows = torch.cat([rows, features.to(rows.dtype)], dim=1)
     return rows[:count] if spec.pooling is None else rows
+
+
+def pool_windows(outputs: Tensor, counts: Rows, sharpness: float) -> Tensor:
+    """`Codec.logits`, with a gradient."""
+    if len(outputs) == len(counts):
+        return outputs
+    owner = torch.from_numpy(np.repeat(np.arange(len(counts)), counts)).to(outputs.device)
+    sizes = torch.from_numpy(counts[:, None]).to(outputs)
+
+    def mean(values: Tensor) -> Tensor:
+        return values.new_zeros(len(counts), values.shape[1]).index_add(0, owner, values) / sizes
+
+    if not sharpness:
+        return mean(outputs)
+    highest = np.maximum.reduceat(outputs.detach().cpu().numpy(), Runs(counts).starts)
+    top = torch.from_numpy(highest).to(outputs)
+    return top + mean((sharpness * (outputs - top[owner])).exp()).log() / sharpness
 
 
 class TorchRunner:

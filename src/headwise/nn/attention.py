@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from headwise.nn.kernels import Linear, attention_weights, scaled_dot_product_attention
 from headwise.nn.layout import Lanes, Layout, Padded, as_layout
-from headwise.nn.mixers import FullAttention, Mixer
+from headwise.nn.mixers import Bias, FullAttention, Mixer
 from headwise.nn.packed import same_owner
 from headwise.nn.positions import RelativePositions
 
@@ -66,11 +66,11 @@ class MultiHeadAttention(_Heads):
         """`only` are the rows of a packed `x` whose outputs are wanted."""
         layout, mixer, mixed = as_layout(x, layout), self.mixer, []
         by_mask = isinstance(mixer, FullAttention) and mixer.works_by_mask(layout.longest)
-        for lanes in layout.split_heads(self.qkv(x), 3, self.heads, by_mask):
+        for n, lanes in enumerate(layout.split_heads(self.qkv(x), 3, self.heads, by_mask)):
             q, k, v = self._placed(lanes)
             k, v = layout.with_past(k, v)
             if by_mask and isinstance(mixer, FullAttention):
-                mixed.append(mixer.masked(q, k, v, lanes.visible, self.positions.bias))
+                mixed.append(mixer.masked(q, k, v, lanes.visible, self._bias(layout, n)))
             else:
                 mixed.append(self._mix_whole(q, k, v, lanes.visible, layout.may_pad_left))
         joined = layout.join_heads(mixed, by_mask)
@@ -86,6 +86,17 @@ class MultiHeadAttention(_Heads):
         q, k, aligned = _rolled(q, shifts), _rolled(k, shifts), _rolled(real, shifts, 1)
         weights = self.mixer.weights(q, k, aligned, self.positions.bias)
         return _rolled(_rolled(weights, -shifts), -shifts, 3) * real[:, None, :, None]
+
+    def _bias(self, layout: Layout, run: int) -> Bias:
+        if layout.presence is None:
+            return self.positions.bias
+        (absence,) = layout.split_heads(layout.presence.log()[:, None], 1, 1, True)[run].parts
+
+        def bias(q: Tensor, k: Tensor, first: int) -> Tensor:
+            own = self.positions.bias(q, k, first)
+            return absence.mT if own is None else own + absence.mT
+
+        return bias
 
     def _placed(self, lanes: Lanes) -> tuple[Tensor, Tensor, Tensor]:
         (q, k, v), rotate = lanes.parts, self.positions.rotate

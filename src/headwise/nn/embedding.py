@@ -38,7 +38,9 @@ class Embeddings(nn.Module):
     def forward(
         self, ids: Tensor, layout: Layout | Tensor | None = None, types: Tensor | None = None
     ) -> Tensor:
-        x = self.tokens(ids) if self.scale == 1 else self.tokens(ids) * self.scale
+        """In place of `ids`, it takes the vectors that `tokens` would give."""
+        x = ids if ids.is_floating_point() else self.tokens(ids)
+        x = x if self.scale == 1 else x * self.scale
         if self.types is not None:
             x = x + (self.types.weight[0] if types is None else self.types(types))
         if self.positions is not None:

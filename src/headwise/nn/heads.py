@@ -26,7 +26,12 @@ class Pooling(nn.Module):
         self.mode, self.normalize, self.centre = mode, normalize, centre
 
     def forward(self, x: Tensor, layout: Layout | Tensor | None = None) -> Tensor:
-        pooled = self._pool(*as_layout(x, layout).pad(x))
+        layout = as_layout(x, layout)
+        if layout.presence is not None and self.mode == "mean":
+            shares = layout.presence[:, None]
+            pooled = self._pool(*layout.pad(x * shares)) / self._pool(*layout.pad(shares))
+        else:
+            pooled = self._pool(*layout.pad(x))
         if self.centre:
             pooled = pooled - pooled.mean(dim=-1, keepdim=True)
         return functional.normalize(pooled, dim=-1) if self.normalize else pooled

@@ -19,6 +19,24 @@ _ONEDNN_IS_FASTER = (
 _FOR_ANY_SHAPE = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
+def _onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    output: Tensor = torch.ops.mkldnn._linear_pointwise.default(x, weight, bias, "none", [], "")
+    return output
+
+
+class _FrozenLinear(torch.autograd.Function):
+    """oneDNN in both directions, where only the input needs a gradient."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.save_for_backward(weight)
+        return _onednn_linear(x, weight, bias)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        return _onednn_linear(gradient, ctx.saved_tensors[0].T, None), None, None
+
+
 class Linear(nn.Linear):
     _packed: tuple[tuple[int, int], Tensor] | None = None
 
@@ -33,20 +51,20 @@ class Linear(nn.Linear):
         return {name: value for name, value in vars(self).items() if name != "_packed"}
 
     def forward(self, input: Tensor) -> Tensor:
+        weight: Tensor = self.weight
         if (
             _ONEDNN_IS_FASTER
-            and torch.is_inference_mode_enabled()
             and input.is_cpu
             and input.dtype == torch.float32
             and not torch.is_autocast_enabled("cpu")
         ):
-            weight: Tensor = self.weight
-            if self._packed and self._packed[0] == (weight.data_ptr(), weight._version):
-                weight = self._packed[1]
-            output: Tensor = torch.ops.mkldnn._linear_pointwise.default(
-                input, weight, self.bias, "none", [], ""
-            )
-            return output
+            if torch.is_inference_mode_enabled():
+                if self._packed and self._packed[0] == (weight.data_ptr(), weight._version):
+                    weight = self._packed[1]
+                return _onednn_linear(input, weight, self.bias)
+            if input.requires_grad and not any(p.requires_grad for p in self.parameters()):
+                output: Tensor = _FrozenLinear.apply(input, weight, self.bias)  # type: ignore[no-untyped-call]
+                return output
         return functional.linear(input, self.weight, self.bias)
 
 

@@ -24,6 +24,8 @@ class Layout(ABC):
     longest: int  # the length for which a mixer chooses its method
     starts: Tensor | None = None  # the row of each sequence's first token, where they are packed
     may_pad_left = False
+    # For each packed token, how much it counts as a key and in a mean; 0 is as if it were deleted.
+    presence: Tensor | None = None
 
     @abstractmethod
     def pad(self, x: Tensor) -> tuple[Tensor, Tensor | None]:

@@ -117,7 +117,7 @@ def _partition(
     slot; and which slots see each other, since the shift brings far edges together."""
     count, padding = rows * columns, [(0, -rows % window), (0, -columns % window)]
     patches = np.pad(np.arange(count).reshape(rows, columns), padding, constant_values=count)
-    down, across = np.indices(patches.shape)
+    down, across = np.divmod(np.arange(patches.size).reshape(patches.shape), patches.shape[1])
 
     def by_window(values: np.ndarray) -> np.ndarray:
         rolled = np.roll(values, (-shift, -shift), (0, 1))
@@ -214,4 +214,5 @@ class DropPath(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         images = x.unflatten(0, (-1, self.tokens))
         kept = functional.dropout(images.new_ones(len(images), 1, 1), self.rate, self.training)
-        return (images * kept).flatten(0, 1)
+        output: Tensor = (images * kept).flatten(0, 1)
+        return output

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
@@ -11,12 +12,13 @@ import numpy as np
 
 from headwise import console
 from headwise.auditing.findings import Finding, Subject
-from headwise.auditing.review import Judged, Review
+from headwise.auditing.review import Check, Judged, Review
 from headwise.auditing.sheet import write_sheet
 from headwise.data.examples import Examples
 from headwise.data.reading import paths_in
 from headwise.data.twins import families
 from headwise.errors import InputError
+from headwise.explaining.job import in_brief
 from headwise.loading import load_model
 from headwise.metrics.translation import copying_score, translation_score
 from headwise.models.device import choose_device
@@ -36,6 +38,7 @@ from headwise.sources import open_saved
 from headwise.spec.settings import Settings, TrainedTask
 
 REPORT, FINDINGS, SHEET = "report.html", "findings.json", "corrections.csv"
+_EXPLAINED_CHARACTERS = 30_000
 
 
 def _check_output(out: Path, inputs: list[Path], overwrite: bool) -> None:
@@ -146,7 +149,11 @@ def audit_files(
                 review.judged = found
             else:
                 review.findings.append(found)
-        review.run()
+        more: dict[str, Check] = {}
+        if model and (judged := review.judged):
+            explained = judged.scored.examples, judged.file, _EXPLAINED_CHARACTERS
+            more["explanations"] = partial(in_brief, model, *explained)
+        review.run(more)
         result = {
             "rows": rows.rows_read,
             **files.columns.model_dump(),

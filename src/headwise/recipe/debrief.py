@@ -9,6 +9,7 @@ import numpy as np
 from headwise.auditing import curves, forgetting
 from headwise.auditing.findings import Embed, Finding, Subject
 from headwise.auditing.review import Check, Judged, Review
+from headwise.explaining.job import in_brief
 from headwise.loading import load_predictor
 from headwise.metrics.baselines import sample_of
 from headwise.recipe.context import Context
@@ -17,7 +18,7 @@ from headwise.recipe.selection import Chosen
 from headwise.runtime.evaluation import Scored
 from headwise.runtime.predictor import Predictor
 
-_DRIFT_CHARACTERS = 8000
+_DRIFT_CHARACTERS = _EXPLAINED_CHARACTERS = 8000
 _RETAINED_CHARACTERS = 500_000
 
 
@@ -40,7 +41,9 @@ def debrief(
     review = Review(subject, model.codec, model, judged, list(curves.diagnose(report["training"])))
     if trial.base.source:
         review.findings += _retention(context, model, frozen, tuned)
-    more: dict[str, Check] = {}
+    more: dict[str, Check] = {
+        "explanations": lambda: in_brief(model, scored.examples, judged.file, _EXPLAINED_CHARACTERS)
+    }
     if chosen.fine_tuned and trial.base.source:
         texts = sample_of(
             scored.examples, max(_DRIFT_CHARACTERS, 12 * len(scored.examples.texts[0]))

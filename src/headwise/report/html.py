@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -18,22 +19,23 @@ def is_report(path: Path) -> bool:
         return b'<meta name="generator" content="headwise">' in file.read(400)
 
 
-def _pages() -> Environment:
-    pages = Environment(
+@cache
+def pages() -> Environment:
+    found = Environment(
         loader=PackageLoader("headwise.report"),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    pages.filters["percent"] = lambda share: f"{share:.0%}"
-    pages.filters["thousands"] = lambda count: f"{count:,}"
-    return pages
+    found.filters["percent"] = lambda share: f"{share:.0%}"
+    found.filters["thousands"] = lambda count: f"{count:,}"
+    return found
 
 
 def render_search(report: Mapping[str, Any], title: str) -> str:
     return (
-        _pages()
+        pages()
         .get_template("search.html")
         .render(
             title=title,
@@ -50,7 +52,7 @@ def render(result: Mapping[str, Any], exhibits: Mapping[str, Any], title: str) -
     evidence = {finding["kind"]: finding["evidence"] for finding in result["findings"]}
     scored = "metrics" in result
     return (
-        _pages()
+        pages()
         .get_template("report.html")
         .render(
             title=title,

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
 from PIL.Image import Image
 
@@ -23,8 +23,12 @@ from headwise.errors import InputError, listing
 from headwise.runtime.codecs import Prediction
 from headwise.runtime.files import locked, refuse_overlap, replacing
 from headwise.runtime.folder import Card
+from headwise.runtime.insides import Insides
 from headwise.runtime.running import Runner, warn_of_cuts
 from headwise.runtime.splits import SplitRecord
+
+if TYPE_CHECKING:
+    from headwise.explaining.job import Explanations
 
 Names = str | Sequence[str] | None
 
@@ -33,6 +37,10 @@ class Chunk(NamedTuple):
     table: Table
     texts: list[str]
     results: list[Prediction]
+
+
+class Given(list[str]):
+    """Texts, pairs or pictures that are already as a model reads them."""
 
 
 class Model(ABC):
@@ -44,6 +52,7 @@ class Model(ABC):
         self.card, self.tokenizer, self.runner, self.splits = card, tokenizer, runner, splits
         self.revision: str | None = None  # of a model from the hub
         self.report: dict[str, Any] | None = None  # set on a model that `train` or `shrink` returns
+        self.insides: Callable[[], Insides] | None = None  # a shrunk model has none
 
     @property
     def knows_its_rows(self) -> bool:
@@ -92,26 +101,43 @@ class Model(ABC):
 
     def stream(self, data: Any, *, text: Names = None, **reading: Any) -> Iterator[Chunk]:
         """Runs of rows with their predictions, so that a file need not fit in memory."""
-        source, options = self._source(data), self._options(text, None, reading)
-        tables = read_chunks(source, options) if isinstance(source, Path) else [source]
-        columns, rows, cut = None, 0, 0
+        rows = cut = 0
         with console.progress("Predicting") as advance:
 
             def counted(done: int) -> None:
                 advance(rows + done, None, "rows")
 
-            for table in tables:
-                if columns is None:
-                    columns = self._text_columns(table, as_names(text))
-                    if table is not source and len(table.columns) > 1:
-                        console.say(f"Reading {self._what} from {listing(columns)}.")
-                texts = read_texts(table, columns, self.card.task, self.reads_images)
+            for table, texts in self.read_rows(data, text=text, **reading):
                 results, cut_here = self._answer(texts, counted)
                 if self.reads_images:
                     _check_read(pictures_in(texts), table)
                 rows, cut = rows + len(texts), cut + cut_here
                 yield Chunk(table, texts, results)
         self._warn_of_cuts(cut, rows)
+
+    def read_rows(
+        self, data: Any, *, text: Names = None, **reading: Any
+    ) -> Iterator[tuple[Table, list[str]]]:
+        """Runs of rows, with what the model reads from each."""
+        if isinstance(data, Given):
+            yield Table("the request", {"text": data}), data
+            return
+        source, options, columns = self._source(data), self._options(text, None, reading), None
+        for table in read_chunks(source, options) if isinstance(source, Path) else [source]:
+            if columns is None:
+                columns = self._text_columns(table, as_names(text))
+                if table is not source and len(table.columns) > 1:
+                    console.say(f"Reading {self._what} from {listing(columns)}.")
+            yield table, read_texts(table, columns, self.card.task, self.reads_images)
+
+    def explain(self, data: Any, **options: Any) -> "Explanations":
+        """Which words or regions decided each row of `data`, which is as for `predict`.
+
+        `options` are the flags of `headwise explain`. The result draws itself in a notebook.
+        """
+        from headwise.explaining.job import explain
+
+        return explain(self, data, **options)
 
     def tables(
         self, data: Any, text: Names = None, label: Names = None, **reading: Any

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from headwise.data.sentences import halves, sentences
 from headwise.data.tokenizing import Tokenizer
@@ -19,6 +19,7 @@ class Prompts(Windows):
 
     gaps: list[list[str]]  # for each text, what came before each of its pieces
     cut: int = 0  # prompts of a causal model that lost their start
+    pieces: Sequence[tuple[str, str]] = ()  # the prefix and the text of each window of a source
 
 
 def _prompts(rows: list[list[int]], gaps: list[list[str]], cut: int = 0) -> Prompts:
@@ -60,7 +61,8 @@ def sources(texts: Sequence[str], tokenizer: Tokenizer, rules: Generation) -> Pr
                 runs[-1] = runs[-1][0], runs[-1][1] + gap + part
         return runs
 
-    pieces, gaps = [], []
+    pieces: list[tuple[str, str]] = []
+    gaps = []
     for text, ids in zip(texts, tokenizer.bare_ids(texts), strict=True):
         known = next((job for job in rules.prefixes if text.startswith(job)), "")
         if not known and (asked := _TRANSLATE.match(text)):
@@ -75,5 +77,6 @@ def sources(texts: Sequence[str], tokenizer: Tokenizer, rules: Generation) -> Pr
             parts = fitting(sentences(body), "", most)
             found = list(parts) if singly else packed(parts, most)
         gaps.append([gap for gap, _ in found])
-        pieces += [prefix + piece for _, piece in found]
-    return _prompts([before + ids[:room] + after for ids in tokenizer.bare_ids(pieces)], gaps)
+        pieces += [(prefix, piece) for _, piece in found]
+    bare = tokenizer.bare_ids([prefix + piece for prefix, piece in pieces])
+    return replace(_prompts([before + ids[:room] + after for ids in bare], gaps), pieces=pieces)

@@ -234,7 +234,7 @@ async def _rows(request: Request, served: Served) -> list[str]:
     if served.model.reads_images:
         return (await read_images(request, served))[0]
     body = await read_body(request, _Own, '{"inputs": a text, or a list of texts or of pairs}')
-    columns = served.predictor.card.columns
+    columns = served.model.card.columns
 
     def joined(parts: list[str]) -> str:
         if served.task == "tag":
@@ -247,12 +247,24 @@ async def _rows(request: Request, served: Served) -> list[str]:
     return [item if isinstance(item, str) else joined(item) for item in inputs]
 
 
+async def explain(request: Request) -> Response:
+    """Its options are in the query, since the body may be an image."""
+    service = _service(request)
+    served = service.pick(request, [*_PREDICTING, "translate"])
+    options = dict(request.query_params)
+    if unknown := options.keys() - {"method", "target", "against"}:
+        raise Refusal(422, f"The options are method, target and against, not {listing(unknown)}.")
+    found = await service.explain(served, await _rows(request, served), options)
+    return json_response({"model": served.name, "version": served.version, "explanations": found})
+
+
 # Each also stands under /models/{name}, for clients that take only an address.
 SHARED = {
     "/": inference,
     "/predict": predict,
     "/embed": embed,
     "/rerank": rerank,
+    "/explain": explain,
     "/generate": writing.generate,
     "/v1/embeddings": embeddings,
 }

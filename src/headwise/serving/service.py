@@ -5,18 +5,21 @@ import json
 import random
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from starlette.requests import Request
 
-from headwise.data.pictures import are_pictures
+from headwise import console
+from headwise.data.pictures import are_pictures, sizes_of
 from headwise.data.texts import Pair
 from headwise.data.tokens import Tokens, Windows
 from headwise.errors import InputError
 from headwise.metrics.calibration import Floats
 from headwise.runtime.codecs import Prediction
+from headwise.runtime.model import Given
 from headwise.runtime.running import Runner
 from headwise.serving.batching import Batcher
 from headwise.serving.metrics import Metrics
@@ -29,6 +32,7 @@ GONE = 499
 _SHORT = 2000  # characters; more would hold up the event loop
 _BODIES_QUEUED = 2
 _MOST_BEAMS, _PIECES_PER_TEXT = 8, 8
+_MOST_EXPLAINED, _EXPLAINED_CHARACTERS, _EXPLANATIONS_QUEUED = 16, 10_000, 8
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,7 @@ class Service:
         self.requests = self._characters = self.uploaded = 0  # under way
         images = any(served.model.reads_images for served in models.served.values())
         self.largest_body = max(settings.max_body, settings.max_upload * images)
+        self._explainer, self._explaining = ThreadPoolExecutor(1, "explainer"), 0
         self.metrics = Metrics(models, lambda: self.requests)
         workers = max(served.model.runner.workers for served in models.served.values())
         self.batcher = Batcher(workers, self.metrics.batch_size.observe)
@@ -91,6 +96,30 @@ class Service:
             results = await _work(texts, lambda: writer.results(given, found))
         self._note(served, texts, results)
         return results
+
+    async def explain(self, served: Served, texts: list[str], options: dict[str, str]) -> list[Any]:
+        """One at a time, since each is worth many predictions."""
+        self._size(served, texts)
+        if len(texts) > _MOST_EXPLAINED or sizes_of(texts).sum() > _EXPLAINED_CHARACTERS:
+            raise Refusal(
+                413,
+                f"A request explains up to {_MOST_EXPLAINED} inputs, with "
+                f"{_EXPLAINED_CHARACTERS:,} characters in all.",
+            )
+        if self._explaining >= _EXPLANATIONS_QUEUED:
+            raise Refusal(429, "The queue of explanations is full.")
+
+        def work() -> list[Any]:
+            with console.quietly(True):
+                return served.model.explain(Given(texts), **options)
+
+        self._explaining += 1
+        try:
+            return await asyncio.wrap_future(self._explainer.submit(work))
+        except InputError as error:
+            raise Refusal(422, str(error)) from None
+        finally:
+            self._explaining -= 1
 
     async def _run(self, request: Request, runner: Runner, tokens: Windows) -> Floats:
         running = asyncio.wrap_future(self.batcher.submit(runner, tokens))

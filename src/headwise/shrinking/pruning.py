@@ -1,7 +1,5 @@
 """Removes layers, attention heads and feed-forward units, so that the products get smaller."""
 
-from contextlib import ExitStack
-from functools import partial
 from typing import Any
 
 import torch
@@ -9,16 +7,15 @@ from torch import Tensor
 
 from headwise.data.batching import evenly
 from headwise.data.tokens import Windows
-from headwise.models.device import autocast
+from headwise.models.ablation import usages_of
 from headwise.models.encoder import Encoder
-from headwise.models.runner import TorchRunner, run_windows
+from headwise.models.runner import TorchRunner
 from headwise.models.weights import fill, skeleton
 from headwise.runtime.running import run_all
 from headwise.spec.model import EncoderSpec
 from headwise.spec.parts import Buckets
 
 _LAYERS_KEPT, _WIDTH_KEPT = 2 / 3, 3 / 4  # together, half of the work
-_RIDGE = 0.01
 
 
 def halved(spec: EncoderSpec) -> EncoderSpec:
@@ -68,67 +65,8 @@ def _shallower(model: Encoder, layers: int, sample: Windows, dtype: torch.dtype)
     return _with_layers(model, kept)
 
 
-class _Usage:
-    """What the last linear layer of an attention or feed-forward module is given."""
-
-    def __init__(self, units: int, size: int, device: torch.device) -> None:
-        self.importance = torch.zeros(units, device=device)
-        self.gram = torch.zeros(units * size + 1, units * size + 1, device=device)
-        self._size = size
-
-    def note(self, _: object, inputs: tuple[Tensor]) -> None:
-        x = inputs[0].detach().float()
-        with torch.autocast(x.device.type, enabled=False):
-            with_ones = torch.nn.functional.pad(x, (0, 1), value=1.0)
-            self.gram.addmm_(with_ones.T, with_ones)
-        inputs[0].register_hook(partial(self._note_gradient, x - x.mean(dim=0)))
-
-    def _note_gradient(self, x: Tensor, gradient: Tensor) -> None:
-        """To first order, how far the outputs move if a unit is held at its mean."""
-        self.importance += (x * gradient).unflatten(1, (-1, self._size)).sum(2).square().sum(0)
-
-    def columns(self, units: Tensor) -> Tensor:
-        within = torch.arange(self._size, device=units.device)
-        return (units[:, None] * self._size + within).flatten()
-
-    def refitted(self, layer: Any, columns: Tensor) -> dict[str, Tensor]:
-        """By least squares, the kept inputs also stand in for those that go."""
-        full = layer.weight.detach()
-        if layer.bias is not None:
-            full = torch.cat([full, layer.bias.detach()[:, None]], dim=1)
-            columns = torch.cat([columns, columns.new_tensor([layer.in_features])])
-        gram = self.gram[columns][:, : full.shape[1]]
-        own, ridge = gram[:, columns], _RIDGE * self.gram.diagonal()[:-1].mean() + 1e-9
-        missed = gram @ full.T - own @ full[:, columns].T
-        own.diagonal().add_(ridge)
-        weight = full[:, columns] + torch.linalg.solve(own, missed).T
-        if layer.bias is None:
-            return {"weight": weight.contiguous()}
-        return {"weight": weight[:, :-1].contiguous(), "bias": weight[:, -1].contiguous()}
-
-
-def _usages(model: Encoder, sample: Windows, dtype: torch.dtype) -> list[tuple[_Usage, _Usage]]:
-    body, device = model.spec.encoder, model.device
-    blocks: Any = model.requires_grad_(False).stack.blocks
-    usages = [
-        (_Usage(body.heads, body.width_of_head, device), _Usage(body.feed_forward, 1, device))
-        for _ in blocks
-    ]
-    with ExitStack() as hooks:
-        start = model.embeddings.register_forward_hook(lambda _, __, x: x.requires_grad_())
-        hooks.enter_context(start)
-        for block, (heads, units) in zip(blocks, usages, strict=True):
-            hooks.enter_context(block.attention.out.register_forward_pre_hook(heads.note))
-            hooks.enter_context(block.feed_forward.down.register_forward_pre_hook(units.note))
-        for rows in evenly(sample.lengths, 1024):
-            with autocast(device, dtype):
-                logits = run_windows(model, sample.windows(rows))
-            (logits * torch.randn_like(logits)).sum().backward()
-    return usages
-
-
 def _narrowed(model: Encoder, target: EncoderSpec, sample: Windows, dtype: torch.dtype) -> Encoder:
-    body, usages = model.spec.encoder, _usages(model, sample, dtype)
+    body, usages = model.spec.encoder, usages_of(model, sample, dtype)
     weights = {name: weight.detach().clone() for name, weight in model.named_parameters()}
     # Layers that share a bias for each head must keep the same heads.
     shared = any(isinstance(layer.positions, Buckets) for layer in body.pattern)

@@ -15,10 +15,11 @@ from headwise.data.examples import Hashes, Rows
 from headwise.data.splitting import hold_out
 from headwise.data.tokens import Runs
 from headwise.metrics.calibration import Floats
+from headwise.models.runner import pool_windows
 from headwise.runtime.codecs.base import Codec, Targets
 from headwise.runtime.prototypes import whitening
 from headwise.tasks.objectives import Objective
-from headwise.tasks.supervised import Encoded, pool_windows
+from headwise.tasks.supervised import Encoded
 
 _FEWEST_ROWS_TO_CHOOSE_C = 50
 

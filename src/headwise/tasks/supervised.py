@@ -13,10 +13,10 @@ from headwise.data.batching import within_budget
 from headwise.data.examples import Examples, Rows
 from headwise.data.patching import decode_ahead
 from headwise.data.tokenizing import Tokenizer
-from headwise.data.tokens import Runs, Tokens
+from headwise.data.tokens import Tokens
 from headwise.metrics.calibration import Floats
 from headwise.models.encoder import Encoder
-from headwise.models.runner import TorchRunner, run_windows
+from headwise.models.runner import TorchRunner, pool_windows, run_windows
 from headwise.runtime.codecs.base import Codec, Targets
 from headwise.runtime.running import run_all
 from headwise.tasks.objectives import Objective
@@ -41,23 +41,6 @@ class Encoded:
 
     def take(self, rows: Rows) -> "Encoded":
         return Encoded(self.examples.take(rows), self.tokens.take(rows), self.targets_of(rows))
-
-
-def pool_windows(outputs: Tensor, counts: Rows, sharpness: float) -> Tensor:
-    """`Codec.logits`, with a gradient."""
-    if len(outputs) == len(counts):
-        return outputs
-    owner = torch.from_numpy(np.repeat(np.arange(len(counts)), counts)).to(outputs.device)
-    sizes = torch.from_numpy(counts[:, None]).to(outputs)
-
-    def mean(values: Tensor) -> Tensor:
-        return values.new_zeros(len(counts), values.shape[1]).index_add(0, owner, values) / sizes
-
-    if not sharpness:
-        return mean(outputs)
-    highest = np.maximum.reduceat(outputs.detach().cpu().numpy(), Runs(counts).starts)
-    top = torch.from_numpy(highest).to(outputs)
-    return top + mean((sharpness * (outputs - top[owner])).exp()).log() / sharpness
 
 
 class Supervised:

@@ -123,7 +123,9 @@ def find_header(rows: Rows, options: Options) -> int | None:
     if first_full is None:
         return filled[0] if options.header else None
     at, clues, columns = first_full
-    if options.header or (width == 1 and (clues.hinted or (columns[0].is_of_images and clues.unlike))):
+    if options.header or (
+        width == 1 and (clues.hinted or (columns[0].is_of_images and clues.unlike))
+    ):
         return at
     if not clues.alike and any(map(_stands_out, rows[at], columns, [width] * len(columns))):
         raise UnclearHeader(at)

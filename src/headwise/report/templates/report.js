@@ -10,7 +10,7 @@ const rows = scored.map((row) => Object.assign([file, String(row.row), row.text,
 for (const finding of document.querySelectorAll("article")) {
   const kind = finding.querySelector("h3").lastChild.textContent.trim();
   if (kind === "mistake") continue; // those are among the scored rows
-  for (const line of finding.querySelectorAll("tr:not(:first-child)")) {
+  for (const line of finding.querySelectorAll("details tr:not(:first-child)")) {
     const [row, text, label, note] = [...line.cells].map((cell) => cell.textContent);
     const image = line.cells[1].querySelector("img")?.src;
     rows.push(Object.assign([finding.dataset.file, row, text, label, `${kind}${note && `: ${note}`}`], { image }));

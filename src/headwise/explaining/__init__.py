@@ -1,0 +1,1 @@
+"""Which words or regions decided an answer, and how far that can be trusted."""
