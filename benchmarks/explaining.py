@@ -100,7 +100,7 @@ def word_scores(explanations):
 
 def beside_captum(name):
     data = SETS[name]
-    model = trained(data)
+    model = trained(data, time_limit="3m")
     texts = data.table("test")["text"].drop_duplicates().sample(ROWS[name], random_state=0).tolist()
     labels = [row["prediction"] for row in model.predict(texts)]
     places = [model.labels.index(label) for label in labels]

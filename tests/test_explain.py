@@ -29,7 +29,7 @@ from headwise.data.texts import pair
 from headwise.data.words import with_only, word_bounds
 from headwise.explaining.asking import Asker
 from headwise.explaining.explainer import Explainer
-from headwise.explaining.methods import METHODS, integrated_gradients
+from headwise.explaining.methods import METHODS, Scores, integrated_gradients
 from headwise.explaining.summary import rationale_spans
 from headwise.runtime.folder import Calibration
 
@@ -184,16 +184,12 @@ def test_a_chosen_label_or_one_against_another(model):
 
 def test_auto_drops_a_method_that_measures_worse(model, monkeypatch):
     texts = [text for text, _ in make_rows(80, seed=3)]
-    assert model.explain(texts).report["method"] == "subset-gradients"
-    sound = METHODS["subset-gradients"]
-    monkeypatch.setitem(
-        METHODS, "subset-gradients", lambda *a: sound(*a)._replace(units=-sound(*a).units)
-    )
+    assert model.explain(texts).report["method"] == "blend"
+    sound = METHODS["blend"]
+    monkeypatch.setitem(METHODS, "blend", lambda *a: (Scores(-s.units) for s in sound(*a)))
     report = model.explain(texts).report
-    assert report["method"] != "subset-gradients"
-    assert (
-        report["methods_tried"][report["method"]] > 0 > report["methods_tried"]["subset-gradients"]
-    )
+    assert report["method"] != "blend"
+    assert report["methods_tried"][report["method"]] > 0 > report["methods_tried"]["blend"]
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -203,7 +199,7 @@ def test_a_long_document_is_explained_to_its_end(method, model):
     (row,) = model.explain(text, method=method, target="account")
     assert [text[w["start"] : w["end"]] for w in row["words"]] == text.split()
     assert np.abs(scores(row)[-3:]).max() > 0
-    if method in ("subset-gradients", "occlusion"):
+    if method in ("blend", "occlusion"):
         assert top_word(row) in TOPICS["account"]
 
 

@@ -13,8 +13,7 @@ from headwise.cli.checking import FailOn, exit_if_failed
 
 _ROWS_SHOWN = 20
 _METHODS = (
-    "auto, subset-gradients, occlusion, integrated-gradients, gradient-x-input, rollout or "
-    "gradient-rollout."
+    "auto, blend, occlusion, integrated-gradients, gradient-x-input, rollout or gradient-rollout."
 )
 
 

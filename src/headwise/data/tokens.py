@@ -1,7 +1,7 @@
 """Token ids of many texts. A text is one window, or several if it is long."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from itertools import chain
 from typing import Any
@@ -98,6 +98,12 @@ class Tokens(Windows):
         assert self.anchors is not None
         starts = np.repeat(self.output_runs.starts, self.unit_counts)
         return starts + np.maximum(self.anchors, 0), self.anchors >= 0
+
+    @staticmethod
+    def joined(parts: Sequence["Tokens"]) -> "Tokens":
+        columns: list[Any] = [[getattr(part, f.name) for part in parts] for f in fields(Tokens)]
+        arrays: list[Any] = [None if each[0] is None else np.concatenate(each) for each in columns]
+        return Tokens(*arrays)
 
     def take(self, rows: Rows) -> "Tokens":
         chosen = self.windows(self.window_runs.places(rows))

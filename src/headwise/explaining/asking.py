@@ -14,6 +14,7 @@ from headwise.data.texts import units
 from headwise.data.words import word_bounds
 from headwise.errors import InputError, listing
 from headwise.explaining.cases import Case, ImageCase, SourceCase, TextCase
+from headwise.explaining.faithfulness import direction
 from headwise.runtime.codecs import Prediction
 from headwise.runtime.generator import Generator
 from headwise.runtime.insides import Question, Target
@@ -68,6 +69,8 @@ class Asker:
                     cases = [ImageCase(model, text, question, about)]
                 else:
                     cases = [TextCase(model, text, question, about)]
+                if model.card.task == "regress":
+                    cases[0].sign = direction(result["prediction"], model.card)
             yield Asked(text, result, [case for case in cases if case.count])
 
     def _targets(

@@ -32,6 +32,7 @@ class Case(ABC):
 
     tokens: Tokens
     count: int
+    sign = 1  # -1 where the top units are those that lower the value
     movable: Any  # for each gate, whether it belongs to a unit and not to a special token
 
     def __init__(self, question: Question, about: list[dict[str, Any]]) -> None:
@@ -44,6 +45,11 @@ class Case(ABC):
     @abstractmethod
     def without(self, removed: Sequence[Rows]) -> Floats:
         """`[variants, targets]`: the values when each set of units is gone."""
+
+    @staticmethod
+    def without_each(cases: Sequence[Any], removed: Sequence[Sequence[Rows]]) -> list[Floats]:
+        """The same for several of one kind, which may then share batches."""
+        return [case.without(sets) for case, sets in zip(cases, removed, strict=True)]
 
     @abstractmethod
     def units(self) -> list[dict[str, Any]]:
@@ -110,9 +116,16 @@ class TextCase(WordCase):
     def without(self, removed: Sequence[Rows]) -> Floats:
         if self.tokens.anchors is not None:
             return self._by_window(removed)
-        tokens = self._model.tokenizer.encode([self._shortened(words) for words in removed])
-        logits = self._model.read(run_all(self._model.runner, tokens), tokens).logits
-        return np.array([self._valued(row[None]) for row in logits])
+        return self.without_each([self], [removed])[0]
+
+    @staticmethod
+    def without_each(cases: Sequence[Any], removed: Sequence[Sequence[Rows]]) -> list[Floats]:
+        model, rows = cases[0]._model, list(zip(cases, removed, strict=True))
+        if cases[0].tokens.anchors is not None:
+            return Case.without_each(cases, removed)
+        tokens = model.tokenizer.encode([c._shortened(words) for c, sets in rows for words in sets])
+        logits = iter(model.codec.logits(cases[0]._run(tokens), tokens))
+        return [np.array([c._valued(next(logits)[None]) for _ in sets]) for c, sets in rows]
 
     def _shortened(self, removed: Rows) -> str:
         text, kept = self.text, np.delete(np.arange(self.count), removed)
@@ -229,7 +242,7 @@ class ImageCase(Case):
             batch = removed[start : start + _IMAGES_AT_ONCE]
             edited = [np.where(np.isin(region, gone), blank, self._pixels) for gone in batch]
             tokens = model.tokenizer.encode([Picture.of("", pixels) for pixels in edited])
-            logits = model.read(run_all(model.runner, tokens), tokens).logits
+            logits = run_all(model.runner, tokens)[:, : len(model.codec.outputs)]
             values += [self._valued(z[None] / model.card.calibration.temperature) for z in logits]
         return np.array(values)
 

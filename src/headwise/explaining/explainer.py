@@ -1,19 +1,23 @@
 """Chooses a method by trying several, and explains rows with it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from headwise.data.batching import within_budget
 from headwise.errors import InputError
 from headwise.explaining import faithfulness
 from headwise.explaining.asking import Asked
-from headwise.explaining.methods import METHODS
+from headwise.explaining.cases import Case
+from headwise.explaining.methods import METHODS, Scores
 from headwise.runtime.generator import Generator
 from headwise.runtime.predictor import Predictor
 from headwise.spec.parts import Full, Local
 
 Explanation = dict[str, Any]
+_Found = tuple[Scores, list[Any]]  # and the faithfulness for each target
+_TOKENS_AT_ONCE = 1000
 _MOST_TRIED, _TRIED_SHARE = 24, 0.1
 _MOST_OCCLUDED = 40  # units; beyond that it costs many times what the others do
 _USUAL_VARIANCE = 0.04  # of a lead; it stands in for the rows that a small sample lacks
@@ -42,7 +46,7 @@ class Explainer:
         spec = self.insides.spec
         gated = any(isinstance(layer.mixer, Full | Local) for layer in spec.encoder.pattern)
         pooled = spec.pooling is not None and not (spec.words or spec.encoder.image)
-        if method == "subset-gradients" and not (gated and pooled):
+        if method == "blend" and not (gated and pooled):
             return "is for models that give one answer for a text, through softmax attention"
         return None
 
@@ -55,14 +59,14 @@ class Explainer:
             return
         names = [name for name in METHODS if not self._obstacle(name) and name != "rollout"]
         longest = max((case.count for row in sample for case in row.cases), default=0)
-        if names[0] == "subset-gradients" and longest > _MOST_OCCLUDED:
+        if names[0] == "blend" and longest > _MOST_OCCLUDED:
             names.remove("occlusion")
         if "integrated-gradients" in names:  # it would take as long as all the others together
             names.remove("integrated-gradients")
         self.method = names[0]
         if not (sample and names[1:]):
             return
-        found = {name: [self._explained(row, name) for row in sample] for name in names}
+        found = {name: list(self._by(name, sample)) for name in names}
         gains = {name: np.array([self._gain(e) for e in each]) for name, each in found.items()}
         self.tried = {name: float(each.mean()) for name, each in gains.items()}
 
@@ -80,19 +84,41 @@ class Explainer:
             np.mean([faithfulness.gain(part["faithfulness"], self._card) for part in parts])
         )
 
-    def explain(self, row: Asked, checked: bool = True) -> Explanation:
-        """Unless `checked`, without its faithfulness."""
-        return self._done.pop(id(row), None) or self._explained(row, self.method, checked)
+    def explain(self, rows: Sequence[Asked], checked: bool = True) -> Iterator[Explanation]:
+        """Unless `checked`, without their faithfulness."""
+        done, self._done = self._done, {}
+        fresh = self._by(self.method, [row for row in rows if id(row) not in done], checked)
+        return (done.get(id(row)) or next(fresh) for row in rows)
 
-    def _explained(self, row: Asked, method: str, checked: bool = True) -> Explanation:
+    def _by(
+        self, method: str, rows: Sequence[Asked], checked: bool = True
+    ) -> Iterator[Explanation]:
+        """Short rows share batches: one alone would leave the processor half idle."""
+        sizes = np.array([sum(len(case.tokens.ids) for case in row.cases) for row in rows], int)
+        for some in within_budget(np.arange(len(rows)), sizes, _TOKENS_AT_ONCE):
+            cases = [case for n in some for case in rows[n].cases]
+            found = iter(self._measured(method, cases, checked) if cases else ())
+            yield from (self._row(rows[n], method, found) for n in some)
+
+    def _measured(self, method: str, cases: list[Case], checked: bool) -> Iterator[_Found]:
+        found = list(METHODS[method](cases, self.insides))
+        if not checked:
+            yield from ((scores, [None] * len(scores.units)) for scores in found)
+            return
+        directed = "rollout" not in method  # attention speaks neither for nor against
+        checks = [
+            faithfulness.Check(case, np.array([s.units, *s.rivals]), case.sign if directed else 1)
+            for case, s in zip(cases, found, strict=True)
+        ]
+        answers = cases[0].without_each(cases, [check.removed for check in checks])
+        for scores, check, values in zip(found, checks, answers, strict=True):
+            best, figures = check.outcome(values, self._card)
+            yield scores._replace(units=best), figures
+
+    def _row(self, row: Asked, method: str, found: Iterator[_Found]) -> Explanation:
         key, parts, units, special = "regions" if self._images else "words", [], [], []
         for case in row.cases:
-            scores, places = METHODS[method](case, self.insides), case.units()
-            figures: list[Any] = [None] * len(case.about)
-            if checked:
-                number = row.result["prediction"] if self._card.task == "regress" else 0
-                sign = faithfulness.direction(number, self._card) if "rollout" not in method else 1
-                figures = faithfulness.measured(case, scores.units, self._card, sign)
+            (scores, figures), places = next(found), case.units()
             for n, about in enumerate(case.about):
                 parts.append(
                     about | {key: _scored(places, scores.units[n]), "faithfulness": figures[n]}

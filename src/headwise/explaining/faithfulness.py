@@ -1,6 +1,7 @@
 """Whether an explanation is true: the answer without its top units, and with only them."""
 
 import math
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -29,22 +30,37 @@ def direction(whole: float, card: Card) -> int:
     return -1 if card.task == "regress" and whole < (card.scale.mean if card.scale else 0) else 1
 
 
-def measured(case: Case, scores: Floats, card: Card, sign: int) -> list[dict[str, Any]]:
-    """For each target."""
-    size, rng = math.ceil(SHARE * case.count), np.random.default_rng(case.count)
-    orders = [rng.permutation(case.count) for _ in range(_DRAWS)]
-    orders += list(np.argsort(-sign * scores, axis=1, kind="stable"))
-    removed = [part for order in orders for part in (order[:size], order[size:])]
-    whole, *others = _shown(case.without([np.empty(0, np.int64), *removed]), case, card)
-    by_order = np.reshape(others, (len(orders), 2, -1))
-    chance = by_order[:_DRAWS].mean(axis=0)
-    return [
-        {"top": size}
-        | dict(
-            zip(FIGURES, np.round([whole[n], *top[:, n], *chance[:, n]], 6).tolist(), strict=True)
-        )
-        for n, top in enumerate(by_order[_DRAWS:])
-    ]
+class Check:
+    """Of the `[candidates, targets, units]` scores of a case. `removed` are the sets of units to
+    ask the model about."""
+
+    def __init__(self, case: Case, candidates: Floats, sign: int) -> None:
+        self._case, self._candidates = case, candidates
+        size, rng = math.ceil(SHARE * case.count), np.random.default_rng(case.count)
+        self._chance = [
+            frozenset(rng.permutation(case.count)[:size].tolist()) for _ in range(_DRAWS)
+        ]
+        ranked = np.argsort(-sign * candidates, axis=2, kind="stable")[..., :size].swapaxes(0, 1)
+        self._tops = [[*map(frozenset, own.tolist())] for own in ranked]
+        self._sets = list(dict.fromkeys(chain(self._chance, *self._tops)))
+        self.removed = [np.empty(0, np.int64)]
+        for top in map(list, self._sets):
+            self.removed += [np.array(top), np.delete(np.arange(case.count), top)]
+
+    def outcome(self, values: Floats, card: Card) -> tuple[Floats, list[dict[str, Any]]]:
+        """For each target, the best candidate and its figures."""
+        whole, *others = _shown(values, self._case, card)
+        by_set = dict(zip(self._sets, np.reshape(others, (len(self._sets), 2, -1)), strict=True))
+        usual, scores, figures = np.mean([by_set[top] for top in self._chance], axis=0), [], []
+        for n, own in enumerate(self._tops):
+            rows = (
+                np.round([whole[n], *by_set[top][:, n], *usual[:, n]], 6).tolist() for top in own
+            )
+            each = [{"top": len(own[0])} | dict(zip(FIGURES, row, strict=True)) for row in rows]
+            best = int(np.argmax([gain(found, card) for found in each]))
+            scores.append(self._candidates[best, n])
+            figures.append(each[best])
+        return np.array(scores), figures
 
 
 def gain(figures: dict[str, Any], card: Card) -> float:

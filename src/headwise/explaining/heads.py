@@ -38,7 +38,8 @@ def _pieces(model: Predictor, row: Asked, size: int) -> list[str]:
     if not isinstance(row.cases[0], WordCase):
         return ["", *map(str, range(1, size))]
     return [
-        row.text[a:b].strip() or "_" * (b > 0) for a, b in model.tokenizer.offsets(row.text)[:size].tolist()
+        row.text[a:b].strip() or "_" * (b > 0)
+        for a, b in model.tokenizer.offsets(row.text)[:size].tolist()
     ]
 
 

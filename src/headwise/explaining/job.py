@@ -95,8 +95,8 @@ class _Run:
             self.sample += [row for row in asked if row.cases][
                 : attention_heads.MOST_ROWS - len(self.sample)
             ]
-            for n, row in enumerate(asked, start):
-                explanation = self.explainer.explain(row)
+            found = zip(asked, self.explainer.explain(asked), strict=True)
+            for n, (row, explanation) in enumerate(found, start):
                 spans = None if marked is None else rationale_spans(marked[n], row.text)
                 self.summary.add(table.first_row + n, row.text, explanation, spans)
                 yield explanation
@@ -195,10 +195,10 @@ def in_brief(model: Predictor, rows: Examples, file: Any, characters: int) -> It
         sample_of(rows.take(sampled(short, _BRIEF_ROWS)), characters),
         Summary(model.card),
     )
-    for number, row in zip(
-        some.numbers.tolist(), Asker(model, None, None).ask(some.texts), strict=True
-    ):
-        summary.add(number - 1, row.text, explainer.explain(row, checked=False))
+    asked = list(Asker(model, None, None).ask(some.texts))
+    found = explainer.explain(asked, checked=False)
+    for number, text, explanation in zip(some.numbers.tolist(), some.texts, found, strict=True):
+        summary.add(number - 1, text, explanation)
     yield from (replace(finding, file=file) for finding in summary.findings())
     yield Finding(
         "words",

@@ -1,19 +1,20 @@
 """The methods. Each gives a score to each unit of a case, for each of its targets."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from headwise.explaining.cases import Case, WordCase
+from headwise.data.tokens import Tokens
+from headwise.explaining.cases import Case
 from headwise.metrics.calibration import Floats
 from headwise.runtime.insides import Gating
 
-_FIRST_STEPS, _STEPS_ADDED, _MOST_STEPS = 8, 4, 256
-_ERROR, _ERROR_IN_PARTS = 0.03, 0.3  # the second, so that large errors cannot cancel by luck
-_GROUPS = (1, 2, 2, 4, 4, 8)
+_FIRST_STEPS, _STEPS_ADDED, _MOST_STEPS = 6, 2, 256
+_ERROR, _ERROR_IN_PARTS = 0.045, 0.3  # the second, so that large errors cannot cancel by luck
+_COARSE_PATH = np.array([1, 3, 5]) / 6
 
 
 class Scores(NamedTuple):
@@ -21,6 +22,10 @@ class Scores(NamedTuple):
     special: float = 0.0  # the share of all attribution that fell on special tokens
     errors: Any = None  # of completeness, for each target
     steps: int | None = None
+    rivals: tuple[Floats, ...] = ()  # to `units`; whichever measures best is shown
+
+
+Method = Callable[[Sequence[Case], Any], Iterable[Scores]]
 
 
 def _of_tokens(case: Case, scores: Floats) -> Scores:
@@ -29,16 +34,36 @@ def _of_tokens(case: Case, scores: Floats) -> Scores:
     return Scores(case.gathered(scores), float(special))
 
 
-def _along(case: Case, insides: Any, gating: Gating, places: Floats) -> tuple[Floats, Floats]:
-    """At each of `places` between 0 and 1: the values, and each target's slope by each gate."""
-    gates = np.where(case.movable, places[:, None], 1.0)
-    variants = case.tokens.take(np.zeros(len(places), np.int64))
-    values, slopes = insides.slopes(variants, case.question, gating, gates.ravel())
-    return values, slopes.reshape(len(slopes), len(places), -1).swapaxes(0, 1)
+def _slopes(
+    cases: Sequence[Case], insides: Any, gating: Gating, variants: list[Tokens], gates: list[Any]
+) -> Iterator[tuple[Floats, Floats]]:
+    """For each case: the values of its `variants`, and each target's slope by each gate."""
+    questions = [
+        c.question for c, own in zip(cases, variants, strict=True) for _ in range(len(own))
+    ]
+    values, slopes = insides.slopes(
+        Tokens.joined(variants), questions, gating, np.concatenate(gates)
+    )
+    for case, own, its_gates in zip(cases, variants, gates, strict=True):
+        targets = len(case.question.targets)
+        yield values[: len(own), :targets], slopes[:targets, : len(its_gates)]
+        values, slopes = values[len(own) :], slopes[:, len(its_gates) :]
+
+
+def _along(
+    cases: Sequence[Case], insides: Any, gating: Gating, places: Floats
+) -> list[tuple[Floats, Floats]]:
+    """At each of `places` between 0 and 1: the values, and `[places, targets, gates]`."""
+    gates = [np.where(case.movable, places[:, None], 1.0).ravel() for case in cases]
+    variants = [case.tokens.take(np.zeros(len(places), np.int64)) for case in cases]
+    return [
+        (values, slopes.reshape(len(slopes), len(places), -1).swapaxes(0, 1))
+        for values, slopes in _slopes(cases, insides, gating, variants, gates)
+    ]
 
 
 def gradient_x_input(case: Case, insides: Any) -> Scores:
-    return _of_tokens(case, _along(case, insides, "scale", np.ones(1))[1][0])
+    return _of_tokens(case, _along([case], insides, "scale", np.ones(1))[0][1][0])
 
 
 def integrated_gradients(case: Case, insides: Any, error: float = _ERROR) -> Scores:
@@ -46,7 +71,7 @@ def integrated_gradients(case: Case, insides: Any, error: float = _ERROR) -> Sco
     is known, and only the worst stretches are halved."""
 
     def at(places: Floats) -> tuple[Floats, Floats]:
-        values, slopes = _along(case, insides, "path", places)
+        ((values, slopes),) = _along([case], insides, "path", places)
         return values, case.gathered(slopes)
 
     places: Any = np.linspace(0, 1, _FIRST_STEPS + 1)
@@ -68,27 +93,47 @@ def integrated_gradients(case: Case, insides: Any, error: float = _ERROR) -> Sco
         )
 
 
-def subset_gradients(case: Case, insides: Any) -> Scores:
-    """Occlusion to first order, for every word at once, in the text and in random parts of it.
+def _deletion_slopes(cases: Sequence[Any], insides: Any, kept: list[Any]) -> Iterator[Floats]:
+    """Occlusion to first order, for all words at once: `[variants, targets, words]` for each
+    case, in variants of its text that each have the words `kept`."""
+    masks, variants = [], []
+    for case, words in zip(cases, kept, strict=True):
+        chosen, starts = words[:, case.owners] | ~case.movable, case.tokens.token_runs.starts
+        chosen[:, starts] |= ~np.logical_or.reduceat(chosen, starts, axis=1)  # as `where` will
+        copies = case.tokens.take(np.zeros(len(words), np.int64))
+        parts = copies.where(chosen.ravel())
+        masks.append(chosen)
+        variants.append(replace(copies, ids=parts.ids, lengths=parts.lengths, firsts=parts.firsts))
+    found = _slopes(cases, insides, "presence", variants, [np.ones(len(v.ids)) for v in variants])
+    for case, chosen, (_, slopes) in zip(cases, masks, found, strict=True):
+        every = np.zeros((len(slopes), *chosen.shape))
+        every[:, chosen] = slopes
+        yield case.gathered(every.swapaxes(0, 1))
 
-    Words that say the same thing hide each other in the whole, and stand out in the parts. Parts
-    that share out the words cost one pass together, so the cost does not depend on the length.
-    """
-    assert isinstance(case, WordCase)
-    rng, kept = np.random.default_rng(0), []
-    for groups in _GROUPS:
-        group = (rng.permutation(case.count) % groups)[case.owners]
-        kept += [(group == n) | ~case.movable for n in range(min(groups, case.count))]
-    copies, chosen = case.tokens.take(np.zeros(len(kept), np.int64)), np.array(kept)
-    chosen[:, case.tokens.token_runs.starts] |= ~np.logical_or.reduceat(
-        chosen, case.tokens.token_runs.starts, axis=1
-    )
-    parts = copies.where(chosen.ravel())
-    variants = replace(copies, ids=parts.ids, lengths=parts.lengths, firsts=parts.firsts)
-    slopes = insides.slopes(variants, case.question, "presence", np.ones(len(parts.ids)))[1]
-    every = np.zeros((len(slopes), *chosen.shape))
-    every[:, chosen] = slopes
-    return Scores(case.gathered(every.sum(axis=1) / len(_GROUPS)))
+
+def _like(scores: Floats, other: Floats) -> Floats:
+    """At the size of `other`."""
+    sizes = [np.abs(each).sum(axis=1, keepdims=True) for each in (scores, other)]
+    return np.asarray(scores * sizes[1] / sizes[0].clip(1e-30))
+
+
+def blend(cases: Sequence[Case], insides: Any) -> Iterator[Scores]:
+    """Two cheap estimates that fail in different ways, and their mean. The cost is that of a few
+    predictions at any length."""
+    paths = _along(cases, insides, "path", _COARSE_PATH)
+    every = [np.ones((1, case.count), np.bool_) for case in cases]
+    wholes = [found[0] for found in _deletion_slopes(cases, insides, every)]
+    # Words that say the same hide each other, so look again without the strongest.
+    rests = [
+        np.argsort(np.argsort(-case.sign * whole, axis=1), axis=1) >= max(case.count // 10, 1)
+        for case, whole in zip(cases, wholes, strict=True)
+    ]
+    rows = zip(cases, paths, wholes, rests, _deletion_slopes(cases, insides, rests), strict=True)
+    for case, (_, slopes), whole, rest, again in rows:
+        path = case.gathered(slopes).mean(axis=0)
+        again = _like(np.diagonal(again).T, whole * rest)
+        deleting = _like(np.where(rest, (whole + again) / 2, whole), path)
+        yield Scores((path + _like(whole, path)) / 2, rivals=(deleting, path))
 
 
 def occlusion(case: Case, insides: Any) -> Scores:
@@ -100,11 +145,15 @@ def _rollout(case: Case, insides: Any, by_gradient: bool) -> Scores:
     return _of_tokens(case, insides.rollout(case.tokens, case.question, by_gradient))
 
 
-METHODS: dict[str, Callable[[Case, Any], Scores]] = {
-    "subset-gradients": subset_gradients,
-    "occlusion": occlusion,
-    "integrated-gradients": integrated_gradients,
-    "gradient-x-input": gradient_x_input,
-    "gradient-rollout": partial(_rollout, by_gradient=True),
-    "rollout": partial(_rollout, by_gradient=False),
+def _singly(method: Callable[[Case, Any], Scores]) -> Method:
+    return lambda cases, insides: (method(case, insides) for case in cases)
+
+
+METHODS: dict[str, Method] = {
+    "blend": blend,
+    "occlusion": _singly(occlusion),
+    "integrated-gradients": _singly(integrated_gradients),
+    "gradient-x-input": _singly(gradient_x_input),
+    "gradient-rollout": _singly(partial(_rollout, by_gradient=True)),
+    "rollout": _singly(partial(_rollout, by_gradient=False)),
 }

@@ -1,6 +1,6 @@
 """Gradients and attention of a torch model, for explanations."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cached_property, partial
 from typing import Any, NamedTuple, cast
@@ -8,6 +8,8 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
+from torch.nn.utils.rnn import pad_sequence
 from torch.utils.checkpoint import checkpoint
 
 from headwise import nn
@@ -85,37 +87,38 @@ class TorchInsides:
         given = torch.tensor(written, device=model.device).expand(len(batch.lengths), -1)
         return cast(Tensor, model.words(model.written(given, None, sources)))
 
-    def _values(self, outputs: Tensor, tokens: Tokens, question: Question) -> Tensor:
+    def _values(self, outputs: Tensor, tokens: Tokens, questions: Sequence[Question]) -> Tensor:
         """`[variants, targets]`, from a row for each window or token."""
         if tokens.anchors is not None:
             outputs = outputs[tokens.anchor_places()[0]].unflatten(0, (len(tokens), -1))
-        elif question.written is None:
+        elif questions[0].written is None:
             pooled = pool_windows(outputs, tokens.window_counts, self._card.window_sharpness)
             outputs = pooled[:, None]
-        logits = (outputs / self._card.calibration.temperature).unbind()
-        return torch.stack(
-            [torch.stack([t.value(z, torch) for t in question.targets]) for z in logits]
-        )
+        rows = zip((outputs / self._card.calibration.temperature).unbind(), questions, strict=True)
+        values = [torch.stack([t.value(logits, torch) for t in q.targets]) for logits, q in rows]
+        return pad_sequence(values, batch_first=True)
 
     @torch.enable_grad()
     def slopes(
-        self, variants: Tokens, question: Question, gating: Gating, gates: Floats
+        self, variants: Tokens, questions: Sequence[Question], gating: Gating, gates: Floats
     ) -> tuple[Floats, Floats]:
         image = self.spec.encoder.image
         counts = np.full(len(variants.lengths), image.size**2) if image else variants.lengths
         every = torch.tensor(gates, dtype=torch.float32, device=self._model.device)
+        targets = max(len(question.targets) for question in questions)
         by_window, values, slopes = every.split(counts.tolist()), [], []
         for rows in within_budget(np.arange(len(variants)), variants.text_lengths, _TOKENS_AT_ONCE):
             tokens, windows = variants.take(rows), variants.window_runs.places(rows)
             leaves, parts = [], []
             for some in within_budget(windows, variants.lengths, _TOKENS_AT_ONCE):
                 leaves.append(torch.cat([by_window[n] for n in some]).requires_grad_())
-                run = partial(self._gated, variants.windows(some), gating, question.written)
+                run = partial(self._gated, variants.windows(some), gating, questions[0].written)
                 long = len(tokens.ids) > _MOST_KEPT  # then the backward pass reads it again
                 parts.append(
                     checkpoint(run, leaves[-1], use_reentrant=False) if long else run(leaves[-1])
                 )
-            found = self._values(torch.cat(parts), tokens, question)
+            found = self._values(torch.cat(parts), tokens, [questions[n] for n in rows])
+            found = functional.pad(found, (0, targets - found.shape[1]))
             each = (torch.autograd.grad(total, leaves, retain_graph=True) for total in found.sum(0))
             slopes.append(torch.stack([torch.cat(gradients) for gradients in each]))
             values.append(found.detach())
@@ -162,7 +165,9 @@ class TorchInsides:
         for n, (window, readout) in enumerate(zip(windows, readouts, strict=True)):
             with self._traced(by_gradient) as layers:
                 outputs = torch.cat([*others[:n], run_windows(self._own, window), *others[n + 1 :]])
-                values = self._values(outputs, tokens, question)[0].unbind() if by_gradient else ()
+                values = (
+                    self._values(outputs, tokens, [question])[0].unbind() if by_gradient else ()
+                )
             weights, layout, rows = [layer.weights() for layer in layers], layers[0].layout, []
             for target, start in enumerate(readout):
                 if by_gradient:

@@ -106,7 +106,9 @@ class Base:
         torch.manual_seed(settings.seed)
         if self.source is None:
             model = build(spec, dropouts)
-            nn.initialise(model, settings.init)
+            # A deviation of 0.02 is too little for Swin's narrow first stage.
+            staged = spec.encoder.image and spec.encoder.image.stages
+            nn.initialise(model, settings.init or ("xavier" if staged else "normal"))
             return model.eval()
         weights = self.weights()
         if head is not None:

@@ -45,10 +45,11 @@ class Insides(Protocol):
     has_weights: bool  # whether each layer has one matrix of attention over the whole input
 
     def slopes(
-        self, variants: Tokens, question: Question, gating: Gating, gates: Floats
+        self, variants: Tokens, questions: Sequence[Question], gating: Gating, gates: Floats
     ) -> tuple[Floats, Floats]:
-        """The targets for each variant of the row, `[variants, targets]`, and their derivatives
-        by the gate of each token, `[targets, tokens]`. An image has a gate for each pixel."""
+        """The targets of each variant's question, `[variants, targets]`, and their derivatives by
+        the gate of each token, `[targets, tokens]`. An image has a gate for each pixel. Only
+        texts that are pooled may be variants of different rows."""
 
     def rollout(self, tokens: Tokens, question: Question, by_gradient: bool) -> Floats:
         """`[targets, tokens]`."""

@@ -197,7 +197,7 @@ def for_images(arch: str, side: int, given: Changes) -> ModelSpec:
         size = ImageSpec(size=size, patch=1, grid=1).size
         if swin:
             image["stages"] = image["stages"] or ([2, 2, 6, 2] if large else [2, 2, 2])
-            usual = {"patch": 4, "window": 7} if large else {"patch": size // 16 or 1, "window": 4}
+            usual = {"patch": min(size // 8, 4), "window": 7 if large else 4}
             pixels = ImageSpec.model_validate(usual | image)
             changes["layers"] = sum(pixels.stages)
             changes |= {"heads": 24} if large and changes["heads"] == 12 else {}  # Swin-T's

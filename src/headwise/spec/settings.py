@@ -134,7 +134,7 @@ class Settings:
     )
     patch_size: int | None = knob(None, SCRATCH, "Side of a patch, in pixels.", ge=1, le=256)
     window_size: int | None = knob(None, SCRATCH, "Side of Swin's window, in patches.", ge=2, le=64)
-    init: Initialisation = knob("normal", SCRATCH, "How the weights start.")
+    init: Initialisation | None = knob(None, SCRATCH, "How weights start; xavier for Swin.")
     vocab_size: int = knob(8000, SCRATCH, "Most tokens in the learned vocabulary.", ge=300)
 
     tokenizer: Literal["subword", "character"] = knob("subword", SCRATCH, "What tokens to learn.")
