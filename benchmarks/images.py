@@ -1,6 +1,6 @@
 """Images, on cifar10_subset and imagenet_samples.
 
-python benchmarks/images.py [training trainer predicting swin scratch]
+python benchmarks/images.py [training predicting swin scratch trainer trainer_fast trainer_ours]
 """
 
 import os
@@ -8,16 +8,17 @@ import sys
 import tempfile
 import time
 import zipfile
+from functools import partial
 from pathlib import Path
 from statistics import median
 
-from measure import HAS_BF16, headwise, peer, processor, python, show
+from measure import HAS_BF16, headwise, peer, processor, show
 
 DATA = Path(os.environ["HEADWISE_DATA"])
 CIFAR = DATA / "cifar10_subset"
 DINOV2, VIT = "facebook/dinov2-small", "google/vit-base-patch16-224"
 SWIN = "microsoft/swin-tiny-patch4-window7-224"
-TRAINER_RECIPES = [(5e-5, 3)]
+TRAINER_RECIPES = {"trainer": (5e-5, 3), "trainer_fast": (2e-4, 5), "trainer_ours": (1.5e-5, 2)}
 
 
 def unpacked(archive, folder):
@@ -43,13 +44,12 @@ def training(work):
     trained("headwise train", Path(__file__).parent / "results" / "cifar10")
 
 
-def trainer(work, size=140):
+def trainer(rate, epochs, work, size=140):
     sides = [unpacked(CIFAR / f"{side}.zip", work / side) for side in ("train", "test")]
-    for rate, epochs in TRAINER_RECIPES:
-        flags = ["--base", DINOV2, "--size", size, "--rate", rate, "--epochs", epochs]
-        run = peer("image_trainer", *sides, "--out", work / "peer", *flags, *["--bf16"] * HAS_BF16)
-        curve = [f"{score:.1%} at {seconds:.0f} s" for seconds, score in run.result["curve"]]
-        show(f"Trainer, {size} pixels, rate {rate}", *curve, f"{run.peak_mib:.0f} MiB")
+    flags = ["--base", DINOV2, "--size", size, "--rate", rate, "--epochs", epochs]
+    run = peer("image_trainer", *sides, "--out", work / "peer", *flags, *["--bf16"] * HAS_BF16)
+    curve = [f"{score:.1%} at {seconds:.0f} s" for seconds, score in run.result["curve"]]
+    show(f"Trainer, {size} pixels, rate {rate}", *curve, f"{run.peak_mib:.0f} MiB")
 
 
 def scratch(work):
@@ -106,45 +106,44 @@ def predicting(work):
                 show(f"cifar10, {key}", f"{score:.1%}")
 
 
-_SWIN_COST = """
-import json, sys, time, torch
-from headwise.hub import open_checkpoint
-from headwise.models.device import choose_device
-choose_device("cpu")
-model, kept, times = open_checkpoint(sys.argv[1]).model(), {}, []
-pixels = torch.randn(2, 3, int(sys.argv[2]), int(sys.argv[2]))
-weights = {weight.data_ptr() for weight in model.parameters()}
-def keep(x):
-    if (storage := x.untyped_storage()).data_ptr() not in weights:
-        kept[storage.data_ptr()] = storage.nbytes()
-    return x
-with torch.autograd.graph.saved_tensors_hooks(keep, lambda x: x):
-    logits = model(pixels)
-del logits
-for _ in range(6):
-    began = time.perf_counter()
-    with torch.inference_mode():
-        model(pixels)
-    times.append(time.perf_counter() - began)
-print(json.dumps({"seconds": sorted(times)[2], "activations": sum(kept.values()) / 2**20}))
-"""
-
-
 def swin(work):
-    """Two images: the forward pass's time, and the activations that training keeps."""
-    small, large = (python("-c", _SWIN_COST, SWIN, size).result for size in (224, 448))
-    for key in small:
-        show(
-            f"Swin-T, {key}",
-            f"{small[key]:.3g}",
-            f"{large[key]:.3g}",
-            f"{large[key] / small[key]:.2f}x",
-        )
+    """The forward pass's median time, and the activations that training keeps."""
+    import torch
+
+    import headwise as library
+
+    model, costs = library.load(SWIN).runner.model, {}
+    weights = {weight.data_ptr() for weight in model.parameters()}
+    images = [torch.randn(1, 3, size, size) for size in (224, 448)]
+
+    def activations(pixels):
+        kept = {}
+
+        def keep(x):
+            if (storage := x.untyped_storage()).data_ptr() not in weights:
+                kept[storage.data_ptr()] = storage.nbytes()
+            return x
+
+        with torch.autograd.graph.saved_tensors_hooks(keep, lambda x: x):
+            model(pixels)
+        return sum(kept.values()) / 2**20
+
+    costs["MiB"] = [*map(activations, images)]
+    for count in (1, 4):
+        with torch.inference_mode():
+            batches = [pixels.repeat(count, 1, 1, 1) for pixels in images]
+            rounds = [[_rate(model, batch)[0] for batch in batches] for _ in range(9)]
+        costs[f"ms an image, {count} at a time"] = [
+            1000 / median(r) for r in zip(*rounds, strict=True)
+        ]
+    for name, (small, large) in costs.items():
+        show(f"Swin-T, {name}", f"{small:.0f}", f"{large:.0f}", f"{large / small:.2f}x")
 
 
 if __name__ == "__main__":
     show(processor())
-    parts = {part.__name__: part for part in (training, trainer, predicting, swin, scratch)}
+    parts = {part.__name__: part for part in (training, predicting, swin, scratch)}
+    parts |= {name: partial(trainer, *recipe) for name, recipe in TRAINER_RECIPES.items()}
     for name in sys.argv[1:] or parts:
         with tempfile.TemporaryDirectory() as folder:
             parts[name](Path(folder))

@@ -174,12 +174,14 @@ def test_a_chosen_label_or_one_against_another(model):
     text = "my parcel box and the invoice price"
     assert top_word(model.explain(text, target="Billing")[0]) in TOPICS["billing"]
     ours, theirs = (
-        model.explain(text, target=a, against=b, method="occlusion")[0]
+        model.explain(text, target=a, against=b)[0]
         for a, b in (("billing", "delivery"), ("delivery", "billing"))
     )
     np.testing.assert_allclose(scores(ours), -scores(theirs), atol=1e-4)
     with pytest.raises(InputError, match="no label 'x'"):
         model.explain(text, target="x")
+    with pytest.raises(InputError, match="the same for every label"):
+        model.explain(text, target="billing", method="rollout")
 
 
 def test_auto_drops_a_method_that_measures_worse(model, monkeypatch):
@@ -187,6 +189,9 @@ def test_auto_drops_a_method_that_measures_worse(model, monkeypatch):
     assert model.explain(texts).report["method"] == "blend"
     sound = METHODS["blend"]
     monkeypatch.setitem(METHODS, "blend", lambda *a: (Scores(-s.units) for s in sound(*a)))
+    failing = model.explain(texts[:10], method="blend")
+    assert [finding["kind"] for finding in failing.report["findings"]] == ["faithfulness"]
+    assert "no better than random" in failing._repr_html_()
     report = model.explain(texts).report
     assert report["method"] != "blend"
     assert report["methods_tried"][report["method"]] > 0 > report["methods_tried"]["blend"]
@@ -231,7 +236,7 @@ def test_every_method_takes_every_task(task, changes):
                 assert sides[word.get("side", 0)][word["start"] : word["end"]] == word["text"]
             for part in row.get("parts", [row]):
                 assert np.isfinite(scores(part)).all()
-                assert scores(part).any()
+                assert scores(part).any() or len(part["words"]) == 1
             if task == "regress":
                 assert row["faithfulness"]["whole"] == pytest.approx(row["prediction"], abs=1e-3)
             if task == "tag":
@@ -290,6 +295,7 @@ def test_rationales_come_as_passages_or_offsets():
     for cell in ("b c", "[2, 5]", '["b c"]', [[2, 5]], [{"start": 2, "end": 5}]):
         assert rationale_spans(cell, "a b c") == [(2, 5)]
     assert rationale_spans("x", "a b c") == rationale_spans(None, "a") == []
+    assert rationale_spans([2, 99], "a b c") == []
 
 
 def test_reliance_on_punctuation_fails_a_gate(train, model_folder, tmp_path):
@@ -316,7 +322,7 @@ def test_heads_that_are_fixed_or_idle_are_found():
     texts = [text for text, _ in make_rows(40)]
     heads = source.predictor().explain(texts, method="occlusion", heads=True).report["heads"]
     assert [head["degenerate"] for head in heads[:4]] == [
-        *("fixed on previous token", "the same on every input", None, None)
+        *("fixed on previous token", "the same on every input", False, False)
     ]
     assert heads[1]["entropy"] == pytest.approx(1, abs=1e-3)
     assert heads[0]["entropy"] < 0.2
@@ -371,6 +377,7 @@ def test_the_server_explains(model, model_folder, browser):
             ("/explain", "config.json", 200),
         ):
             assert server.call(path, {"inputs": inputs}).status == status
+        assert server.call("/explain", {"inputs": TEXT, "target": "billing"}).status == 422
         page = browser.new_page()
         page.goto(server.url)
         page.fill("textarea", TEXT)

@@ -109,6 +109,15 @@ def test_a_folder_a_zip_and_a_table_give_the_same_rows(few, tmp_path, monkeypatc
     assert "../out/x.png" in capsys.readouterr().err
 
 
+def test_names_may_lack_their_folder_and_extension(few, tmp_path):
+    lines = [(f"{f.parent.name}/{f.stem}", f.parent.name) for f in sorted(few.glob("*/*"))]
+    table = write_csv(tmp_path / "labels.csv", lines, ("id", "label"))
+    assert rows_of(table) == rows_of(table, text=["id"]) == rows_of(few)
+    write_classes(tmp_path / "others", 3)
+    with pytest.raises(InputError, match="may be in 'few', 'others'"):
+        rows_of(table)
+
+
 def test_a_zip_from_chinese_windows_keeps_its_class_names(tmp_path):
     names = ["合格的产品", "有划痕缺陷"]
     with zipfile.ZipFile(path := tmp_path / "a.zip", "w") as archive:

@@ -1,7 +1,9 @@
 import base64
+import io
 import json
 import shutil
 
+import numpy as np
 import pytest
 from drawings import SHAPES, drawing, encoded, write_classes
 from helpers import NO_TORCH, command, json_lines, same_weights, write_csv
@@ -11,6 +13,7 @@ from servers import started
 
 import headwise
 from headwise import InputError
+from headwise.report.costs import cost_lines
 from headwise.training.loop import Loop
 
 
@@ -42,7 +45,16 @@ def test_every_way_to_give_an_image_agrees(image_model, later):
     model, file = headwise.load(image_model), later / "bar" / "500.png"
     (expected,) = model.predict(file)
     assert expected["prediction"] == "bar"
-    for given in (str(file), [str(file)], [file], Image.open(file), file.read_bytes(), str(later)):
+    for given in (
+        str(file),
+        [str(file)],
+        [file],
+        Image.open(file),
+        file.read_bytes(),
+        str(later),
+        np.array(Image.open(file)),
+        io.BytesIO(file.read_bytes()),
+    ):
         assert model.predict(given)[0]["scores"] == pytest.approx(expected["scores"], abs=1e-5)
 
 
@@ -80,6 +92,12 @@ def test_the_presets_learn_from_scratch(sizes, photos, tmp_path):
     assert model.report["metrics"]["accuracy"] > 0.8
     image = json.loads((tmp_path / "m" / "headwise.json").read_text())["parts"]["classifier"]
     assert image["spec"]["encoder"]["image"]["patch"] == 4
+
+
+def test_inspect_counts_a_swin():
+    report = headwise.inspect(arch="swin")
+    assert report["lengths"][0]["flops"]["attention"] > 0
+    assert "windows of 4, in stages of 2 + 2 + 2" in "".join(cost_lines(report))
 
 
 def test_a_resumed_run_draws_the_same_augmentation(image_model, photos, tmp_path, monkeypatch):
@@ -148,7 +166,7 @@ def test_the_search_prunes_a_vit_within_its_guard(image_model, photos, later, tm
 
 
 def test_a_shrunk_model_needs_no_torch(small, image_model, later):
-    done = command("predict", small, later, "--json", prelude=NO_TORCH)
+    done = command("predict", small, *sorted(later.glob("*/*")), "--json", prelude=NO_TORCH)
     exact = headwise.load(image_model).predict(later)
     for ours, theirs in zip(json.loads(done.stdout)["predictions"], exact, strict=True):
         assert ours["scores"] == pytest.approx(theirs["scores"], abs=0.15)

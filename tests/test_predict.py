@@ -171,6 +171,11 @@ def test_a_folder_of_each_format_still_opens_whole(stored):
     for line in json_lines(stored / "predictions.jsonl"):
         assert model.predict([line["text"]])[0]["scores"] == pytest.approx(line["scores"], abs=1e-4)
     assert model.evaluate(make_rows(600))["seen_rows"] == 555
+    for lines in stored.glob("*.seen.jsonl"):
+        reader = headwise.load(stored / lines.name.partition(".")[0], device="cpu")
+        for line in json_lines(lines):
+            (result,) = reader.predict(stored / line["image"])
+            assert result["scores"] == pytest.approx(line["scores"], abs=1e-4)
     for lines in stored.glob("*.written.jsonl"):
         writer = headwise.load(stored / lines.name.partition(".")[0], device="cpu")
         for line in json_lines(lines):

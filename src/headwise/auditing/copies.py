@@ -52,7 +52,7 @@ class Copies:
                 "error" if (likeness >= _SURELY_COPIED).mean() >= 0.05 else graded(share, 0.005),
                 f"{plural(len(rows), 'test row')} ({share:.1%}) also occur in the data: {exact:,} "
                 f"{self._same}, and {len(rows) - exact:,} with small edits.",
-                "Remove them from the test file. A model that trains on the data remembers them, "
+                "Remove them from the test rows. A model that trains on the data remembers them, "
                 "so they flatter its score.",
                 data_rows(self._test, rows),
                 "test",

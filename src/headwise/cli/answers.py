@@ -10,14 +10,24 @@ from headwise.errors import InputError, listing
 
 
 def given_rows(
-    load: Callable[[], Any], data: Path | None, inputs: list[str] | None, text: list[str] | None
+    load: Callable[[], Any],
+    files: list[Path] | None,
+    inputs: list[str] | None,
+    text: list[str] | None,
 ) -> tuple[Any, Any, list[str] | None]:
     """The model, the rows for it, and their columns. A slip does not wait for the model."""
+    data = files[0] if files else None
     if (data is None) == (not inputs):
         raise InputError("Give either a file of texts or --input TEXT.")
     if data and not data.suffix and str(data) != "-" and not data.exists():
         raise InputError(f"There is no file {data}. For a text, put --input before it.")
+    from headwise.data.pictures import is_image_name
+
     model = load()
+    if files and files[1:]:
+        if not (model.reads_images and all(is_image_name(file.name) for file in files)):
+            raise InputError("Give one file or folder, or several images.")
+        return model, {"image": [*map(str, files)]}, None
     if data:
         return model, data, text
     names = text or (model.card.columns.text if model.card.columns else ["text"])

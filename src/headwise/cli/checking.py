@@ -39,7 +39,7 @@ def audit(
     ] = False,
     task: options.Task = None,
     base: Annotated[
-        str | None, typer.Option(help="The encoder that judges what texts mean.")
+        str | None, typer.Option(help="The encoder that judges what rows mean.")
     ] = None,
     text: options.Text = None,
     label: options.Label = None,

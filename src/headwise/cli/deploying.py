@@ -28,7 +28,7 @@ def shrink(
         list[Path] | None,
         typer.Option(help="Rows that judge; by default, the model's own in --data."),
     ] = None,
-    unlabelled: Annotated[Path | None, typer.Option(help="More texts to learn from.")] = None,
+    unlabelled: Annotated[Path | None, typer.Option(help="More rows to learn from.")] = None,
     max_drop: Annotated[
         float | None, typer.Option(help="Points of score that may be lost. Default: 1.")
     ] = None,

@@ -49,7 +49,9 @@ LabelledFiles = Annotated[
     list[Path],
     typer.Argument(metavar="DATA", help=f"A labelled file: {FILES} Or two aligned text files."),
 ]
-Rows = Annotated[Path | None, typer.Argument(metavar="DATA", help=f"Texts or images: {FILES}")]
+Rows = Annotated[
+    list[Path] | None, typer.Argument(metavar="DATA", help=f"Texts or images: {FILES}")
+]
 Inputs = Annotated[
     list[str] | None,
     typer.Option(

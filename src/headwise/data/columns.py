@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from headwise.data.examples import holds_words
 from headwise.data.labels import FLAGS, as_list
-from headwise.data.picture_columns import holds_pictures, read_pictures
+from headwise.data.picture_columns import holds_pictures, names_pictures, read_pictures
 from headwise.data.pictures import are_pictures
 from headwise.data.table import Table, cell_text
 from headwise.data.tasks import QUANTITY
@@ -114,6 +114,7 @@ def image_column(table: Table, named: Sequence[str] | None) -> list[str]:
     if named or len(table.columns) == 1:
         return list(named or table.columns)
     found = [name for name in table.columns if holds_pictures(table, name)]
+    found = found or [name for name in table.columns if names_pictures(table, name)]
     if len(found) != 1:
         raise InputError(
             f"Cannot tell which column of {table.source} holds the images. Its columns are "
@@ -126,13 +127,15 @@ def is_of_images(table: Table, named: Sequence[str] | None) -> bool:
     """Beside a column of text, paths count only if their files are there and it has no usual
     name: exports of posts and tickets list attachments."""
     found = [name for name in named or table.columns if holds_pictures(table, name)]
-    if named or not found:
-        return len(found) == len(named or "-")
-    others = _candidates(table, found)
-    if any(name.lower() in _TEXT_NAMES for name in others):
+    if named:
+        return len(found) == len(named) or (len(named) == 1 and names_pictures(table, named[0]))
+    if any(name.lower() in _TEXT_NAMES for name in table.columns if name not in found):
         return False
+    others = _candidates(table, found)
     if not any(_is_prose(cells) and not _repeats(cells) for cells in others.values()):
-        return True
+        return bool(found) or any(names_pictures(table, name) for name in table.columns)
+    if not found:
+        return False
     some = Table(table.source, {"image": table.sample(found[0], 5)})
     return any(picture.look.digest for picture in read_pictures(some, "image"))
 

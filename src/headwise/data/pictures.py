@@ -76,6 +76,8 @@ class Picture(str):
         if isinstance(origin, bytes | Image.Image):
             return origin
         try:
+            if not self.strip() and isinstance(origin, Path):
+                raise Unreadable("its cell is blank")
             if isinstance(origin, Path) and not origin.is_file():
                 raise Unreadable("there is no such file")
             size = origin.stat().st_size if isinstance(origin, Path) else origin[1].file_size

@@ -31,6 +31,8 @@ class Decoded(NamedTuple):
 
 def decoded(content: bytes | Image.Image, least: int | None = None) -> Decoded:
     too_many = Unreadable(f"it has over {MAX_PIXELS:,} pixels, the limit")
+    if content == b"":
+        raise Unreadable("it is empty")
     try:
         if isinstance(content, bytes):
             image: Image.Image = Image.open(io.BytesIO(content), formats=_FORMATS)

@@ -10,7 +10,7 @@ from headwise.data.texts import TAKES_NO_SPACE, Bounds
 _SPACED = r"[\w--[\p{Han}\p{Hiragana}\p{Katakana}]]"
 _WORD = regex.compile(
     r"(?P<chinese>\p{Han}+)|\p{Hiragana}+|[\p{Katakana}\u30fc]+"
-    rf"|{_SPACED}+(?:(?:['’]|(?<=\d)[.,](?=\d)){_SPACED}+)*|(\p{{P}})\2*|(?=\S)\X",
+    rf"|{_SPACED}+(?:(?:['’`´]|(?<=\d)[.,](?=\d)){_SPACED}+)*|(\p{{P}})\2*|(?=\S)\X",
     regex.VERSION1,
 )
 _PUNCTUATION = regex.compile(r"[\p{P}\p{Sk}~|<>=+]+")

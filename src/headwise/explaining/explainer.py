@@ -25,7 +25,11 @@ _ALIASES = {"ig": "integrated-gradients", "gradient": "gradient-x-input"}
 
 
 class Explainer:
-    def __init__(self, model: Predictor | Generator, method: str = "auto") -> None:
+    def __init__(
+        self, model: Predictor | Generator, method: str = "auto", chosen: bool = False
+    ) -> None:
+        """`chosen` is whether the user named the label to explain."""
+        self._chosen = chosen
         self._card, self._images = model.card, model.reads_images
         self.insides = model.insides() if model.insides else None
         self.method, self.tried = _ALIASES.get(method, method.replace("_", "-")), dict[str, float]()
@@ -39,6 +43,8 @@ class Explainer:
     def _obstacle(self, method: str) -> str | None:
         if method == "occlusion":
             return None
+        if method == "rollout" and self._chosen:
+            return "is the same for every label, so cannot follow --target or --against"
         if self.insides is None:
             return "needs gradients or attention, which a shrunk model does not give"
         if method.endswith("rollout") and not self.insides.has_weights:
@@ -102,6 +108,8 @@ class Explainer:
 
     def _measured(self, method: str, cases: list[Case], checked: bool) -> Iterator[_Found]:
         found = list(METHODS[method](cases, self.insides))
+        if self._chosen:  # or the scores for two opposite labels would not mirror each other
+            found = [scores._replace(rivals=()) for scores in found]
         if not checked:
             yield from ((scores, [None] * len(scores.units)) for scores in found)
             return
@@ -132,8 +140,9 @@ class Explainer:
             special.append(scores.special)
         common = {**row.result, "method": method, "words": [], key: units}
         common["special_share"] = round(float(np.mean(special or 0.0)), 4)
+        common |= {"target": None, "faithfulness": None}
         if self._card.task in ("classify", "regress"):
-            return common | (parts[0] if parts else {"target": None, "faithfulness": None})
+            return common | (parts[0] if parts else {})
         return common | {"parts": parts}
 
 

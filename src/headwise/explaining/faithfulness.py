@@ -59,7 +59,10 @@ class Check:
             each = [{"top": len(own[0])} | dict(zip(FIGURES, row, strict=True)) for row in rows]
             best = int(np.argmax([gain(found, card) for found in each]))
             scores.append(self._candidates[best, n])
-            figures.append(each[best])
+            figures.append(
+                each[best]
+                | {"beats_random": gain(each[best], card) > 0 if self._case.count > 1 else None}
+            )
         return np.array(scores), figures
 
 

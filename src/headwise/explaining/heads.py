@@ -140,6 +140,6 @@ def analyse(
         if fault is None and sameness is not None and sameness[at] >= _ALIKE:
             fault = "the same on every input"
         figures = {k: None if v is None else round(float(v[at]), 4) for k, v in columns.items()}
-        judged = fault if len(rows) >= _FEWEST_TO_JUDGE else None
+        judged = (fault or False) if len(rows) >= _FEWEST_TO_JUDGE else None
         heads.append({"layer": at[0] + 1, "head": at[1] + 1, **figures, "degenerate": judged})
     return heads, views

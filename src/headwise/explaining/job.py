@@ -14,10 +14,10 @@ from headwise import console
 from headwise.auditing.findings import Finding, sampled
 from headwise.auditing.quoting import summary as graded_findings
 from headwise.data.examples import Examples
-from headwise.data.picture_columns import name_unreadable
+from headwise.data.picture_columns import check_read
 from headwise.data.pictures import pictures_in
 from headwise.data.reading import FORMATS, paths_in, suffix_of
-from headwise.data.table import Table
+from headwise.data.table import Table, cell_text
 from headwise.data.writing import write_results
 from headwise.errors import InputError, listing
 from headwise.explaining import heads as attention_heads
@@ -76,7 +76,7 @@ class _Run:
                 for explanation in self._explained(table, texts):
                     found.append(explanation)
                     advance(self.summary.rows, table.first_row + len(texts), "")
-                name_unreadable(pictures_in(texts), table.first_row)
+                check_read(pictures_in(texts), table)
                 yield table, texts, found
                 if self.summary.rows == self.most_rows:
                     return
@@ -98,6 +98,8 @@ class _Run:
             found = zip(asked, self.explainer.explain(asked), strict=True)
             for n, (row, explanation) in enumerate(found, start):
                 spans = None if marked is None else rationale_spans(marked[n], row.text)
+                if marked and not spans and cell_text(marked[n]).strip() not in ("", "[]"):
+                    self.summary.lost_rationales.append(table.first_row + n + 1)
                 self.summary.add(table.first_row + n, row.text, explanation, spans)
                 yield explanation
 
@@ -141,7 +143,12 @@ def explain(
     given = keywords.replace("，", ",").split(",") if isinstance(keywords, str) else keywords
     summary = Summary(model.card, [word.strip() for word in given if word.strip()])
     run = _Run(
-        model, Asker(model, target, against), Explainer(model, method), summary, rationale, rows
+        model,
+        Asker(model, target, against),
+        Explainer(model, method, target is not None or against is not None),
+        summary,
+        rationale,
+        rows,
     )
     insides = attention_heads.check_heads(run.explainer.insides) if heads else None
     kept, path = Explanations(), None if out is None else Path(out).expanduser()
@@ -167,6 +174,7 @@ def explain(
             with replacing(path) as partial, partial.open("wb") as file:
                 keys = dict.fromkeys(key for found in first[1] for key in found)
                 write_results(file, path, chain([first], every), keys)
+        summary.warn_of_lost_rationales()
         kept.report = {
             "rows": summary.rows,
             "task": model.card.task,

@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 import regex
 
+from headwise import console
 from headwise.auditing.findings import Finding, graded
 from headwise.data.table import cell_text
 from headwise.data.texts import UNSPACED, Pair
 from headwise.data.words import is_punctuation
+from headwise.errors import listing
 from headwise.explaining.explainer import Explanation
-from headwise.explaining.faithfulness import FIGURES, direction
+from headwise.explaining.faithfulness import FIGURES, direction, gain
 from headwise.runtime.folder import Card
 
 _WORDS_SHOWN, _FEWEST_ROWS = 10, 20
@@ -39,7 +41,7 @@ def rationale_spans(cell: Any, text: str) -> Spans:
         passage = cell_text(cell).strip()
         return [(at, at + len(passage))] if passage and (at := text.find(passage)) >= 0 else []
     if len(cell) == 2 and all(isinstance(end, int) for end in cell):
-        return [(cell[0], cell[1])]
+        return [(cell[0], cell[1])] if 0 <= cell[0] < cell[1] <= len(text) else []
     return [span for item in cell for span in rationale_spans(item, text)]
 
 
@@ -70,7 +72,8 @@ class Summary:
         self._agreement: defaultdict[str, _Agreement] = defaultdict(_Agreement)
         self._totals: Counter[str] = Counter()
         self._led_by_marks: list[int] = []
-        self.rows = 0
+        self._gains: list[float] = []
+        self.rows, self.lost_rationales = 0, list[int]()
 
     def add(
         self, row: int, text: str, explanation: Explanation, rationale: Spans | None = None
@@ -83,6 +86,7 @@ class Summary:
         for part in explanation.get("parts", [explanation]):
             if figures := part["faithfulness"]:
                 self._totals.update({name: figures[name] for name in FIGURES}, checked=1)
+                self._gains += [gain(figures, self._card)] * (figures["beats_random"] is not None)
             if part.get("words") and self._card.task != "translate":
                 name = cell_text(part["target"])
                 self._add_words(("higher" if sign > 0 else "lower") if signed else name, part, sign)
@@ -117,7 +121,7 @@ class Summary:
         """Between the total, which favours common words, and the mean, which favours rare ones."""
         pull, seen = self._pull[label], self._seen[label]
         ranked = sorted(pull, key=lambda word: -pull[word] / (seen[word] + 2) ** 0.6)
-        return [word for word in ranked[:_WORDS_SHOWN] if pull[word] > 0]
+        return [word for word in ranked[:_WORDS_SHOWN] if pull[word] > 0.02 * pull[ranked[0]] > 0]
 
     def _mean(self, name: str, over: str) -> float:
         return float(self._totals[name] / self._totals[over])
@@ -133,7 +137,30 @@ class Summary:
             result["special_share"] = self._mean("special", "worded")
         return result | {"agreement": {k: each.result() for k, each in self._agreement.items()}}
 
+    def warn_of_lost_rationales(self) -> None:
+        if lost := self.lost_rationales:
+            console.warn(
+                f"Left out {console.plural(len(lost), 'rationale')} not found in the text (data "
+                f"rows {listing(lost, 5)})."
+            )
+
     def findings(self) -> Iterator[Finding]:
+        yield from self._unfaithful()
+        yield from self._punctuation()
+
+    def _unfaithful(self) -> Iterator[Finding]:
+        gains = np.array(self._gains)
+        if len(gains) and gains.mean() <= gains.std() / len(gains) ** 0.5:
+            yield Finding(
+                "faithfulness",
+                "warning",
+                "What these explanations rank first does not clearly matter more than a random "
+                "choice.",
+                "Do not rely on them. Try another --method.",
+                evidence={"gain": float(gains.mean())},
+            )
+
+    def _punctuation(self) -> Iterator[Finding]:
         if (rows := self._totals["worded"]) < _FEWEST_ROWS or self._card.task == "translate":
             return
         share, usual = self._mean("punctuation", "worded"), self._mean("marks", "worded")

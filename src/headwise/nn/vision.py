@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,17 +14,17 @@ from headwise.nn.block import Stack
 from headwise.nn.embedding import Embedding
 from headwise.nn.kernels import Dropout, Linear, attention_weights
 from headwise.nn.layout import Lanes, Layout, by_head
-from headwise.nn.mixers import Mixer
+from headwise.nn.mixers import Bias, Mixer
 from headwise.nn.positions import RelativePositions
 
 
 class Grid(Layout):
     """Images of equal size, end to end: each has `lead` tokens, and then its patches by row."""
 
-    def __init__(
-        self, x: Tensor, rows: int, columns: int, lead: int = 0, visible: Tensor | None = None
-    ) -> None:
-        self.rows, self.columns, self._visible = rows, columns, visible
+    barriers: Tensor | None = None  # between Swin's slots: what each image adds to its scores
+
+    def __init__(self, x: Tensor, rows: int, columns: int, lead: int = 0) -> None:
+        self.rows, self.columns = rows, columns
         self.longest = lead + rows * columns
         self.positions = torch.arange(self.longest, device=x.device).unsqueeze(0)
         self.starts = torch.arange(x.shape[0] // self.longest, device=x.device) * self.longest
@@ -32,7 +33,7 @@ class Grid(Layout):
         return x.reshape(-1, self.longest, x.shape[1]), None
 
     def split_heads(self, x: Tensor, parts: int, heads: int, shared: bool) -> list[Lanes]:
-        return [Lanes(by_head(self.pad(x)[0], parts, heads), self._visible, self.positions)]
+        return [Lanes(by_head(self.pad(x)[0], parts, heads), None, self.positions)]
 
     def join_heads(self, outputs: Sequence[Tensor], shared: bool) -> Tensor:
         return outputs[0].transpose(1, 2).flatten(2).flatten(0, 1)
@@ -114,7 +115,7 @@ def _partition(
     rows: int, columns: int, window: int, shift: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The patch in each slot of each window, with one past the last for padding; each patch's
-    slot; and which slots see each other, since the shift brings far edges together."""
+    slot; and -inf between slots that stay apart, since the shift brings far edges together."""
     count, padding = rows * columns, [(0, -rows % window), (0, -columns % window)]
     patches = np.pad(np.arange(count).reshape(rows, columns), padding, constant_values=count)
     down, across = np.divmod(np.arange(patches.size).reshape(patches.shape), patches.shape[1])
@@ -125,7 +126,8 @@ def _partition(
         return tiles.reshape(-1, window * window)
 
     slots, region = by_window(patches).ravel(), by_window(2 * (down < shift) + (across < shift))
-    return slots, np.argsort(slots)[:count], region[:, None, :, None] == region[:, None, None]
+    barriers = np.where(region[:, None, :, None] == region[:, None, None], 0, -np.inf)
+    return slots, np.argsort(slots)[:count], barriers.astype(np.float32)
 
 
 class WindowAttention(MultiHeadAttention):
@@ -143,7 +145,7 @@ class WindowAttention(MultiHeadAttention):
             raise TypeError("Window attention needs a Grid layout.")
         side = min(self.window, grid.rows, grid.columns)
         shift = side // 2 if self.shifted and min(grid.rows, grid.columns) > side else 0
-        slots, back, visible = (
+        slots, back, barriers = (
             torch.from_numpy(array).to(x.device)
             for array in _partition(grid.rows, grid.columns, side, shift)
         )
@@ -151,8 +153,21 @@ class WindowAttention(MultiHeadAttention):
         if len(slots) > grid.longest:  # zeros, which are attended to, as in the published model
             images = functional.pad(images, (0, 0, 0, 1))
         tokens = images.index_select(1, slots).flatten(0, 1)
-        mask = visible.repeat(images.shape[0], 1, 1, 1) if shift else None
-        return tokens, Grid(tokens, side, side, visible=mask), back
+        windows = Grid(tokens, side, side)
+        windows.barriers = barriers if shift else None
+        return tokens, windows, back
+
+    def _bias(self, layout: Any, run: int) -> Bias:
+        """No slot is ever without keys, so the mask can be added, which saves several passes."""
+
+        def bias(q: Tensor, k: Tensor, first: int) -> Tensor | None:
+            own = self.positions.bias(q, k, first)
+            if own is None or layout.barriers is None:
+                return own
+            both: Tensor = (own + layout.barriers).to(q.dtype)
+            return both.expand(q.shape[0] // len(both), -1, -1, -1, -1).flatten(0, 1)
+
+        return bias
 
     def forward(
         self, x: Tensor, layout: Layout | Tensor | None = None, only: Tensor | None = None
@@ -166,8 +181,8 @@ class WindowAttention(MultiHeadAttention):
     def weights(self, x: Tensor, layout: Layout | Tensor | None = None) -> Tensor:
         """`[images * windows, heads, slots, slots]`."""
         tokens, windows, _ = self._windows(x, layout)
-        (((q, k, _), visible, *_),) = windows.split_heads(self.qkv(tokens), 3, self.heads, True)
-        return attention_weights(q, k, visible, self.positions.bias(q, k, 0))
+        q, k, _ = by_head(windows.pad(self.qkv(tokens))[0], 3, self.heads)
+        return attention_weights(q, k, None, self._bias(windows, 0)(q, k, 0))
 
 
 class PatchMerging(nn.Module):

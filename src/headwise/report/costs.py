@@ -40,6 +40,10 @@ def cost_lines(report: Mapping[str, Any]) -> Iterator[str]:
     mixers = ", ".join(dict.fromkeys(layer["mixer"]["kind"] for layer in body["pattern"]))
     decoder = report["spec"].get("decoder")
     layers = f"{body['layers']} + {decoder['layers']}" if decoder else body["layers"]
+    if image := body.get("image"):
+        stages = " + ".join(map(str, image["stages"]))
+        mixers = f"windows of {image['window']}, in stages of {stages}" if stages else mixers
+        yield f"Images of {image['size']} pixels, in patches of {image['patch']}."
     yield f"{layers} layers, {body['width']} wide, {body['heads']} heads; attention: {mixers}.\n"
     titles = [part.replace("_", "-").replace("other", "norms, rest") for part in parts]
     table = [["", *titles, "all"]]
@@ -50,9 +54,14 @@ def cost_lines(report: Mapping[str, Any]) -> Iterator[str]:
         table.append([title, *[""] * (len(parts) + 1)])
         for at in report["lengths"]:
             values = [*(at[key][part] for part in parts), sum(at[key].values())]
-            table.append([f"  {at['tokens']:,} tokens", *(f"{unit * n:,.2f}" for n in values)])
+            table.append(
+                [
+                    "  an image" if image else f"  {at['tokens']:,} tokens",
+                    *(f"{unit * n:,.2f}" for n in values),
+                ]
+            )
     yield from aligned(table)
-    yield f"One sequence at a time, in fp32, on {report['device']}."
+    yield f"One at a time, in fp32, on {report['device']}."
     if report["positions"]:
         yield from _sketch(report["positions"])
     if data := report.get("data"):

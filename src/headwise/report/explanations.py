@@ -41,6 +41,8 @@ def _colour(strength: float) -> str:
 
 
 def _title(part: Record) -> str:
+    if isinstance(part.get("prediction"), float):
+        return "a higher number"
     entity = f" {part['text']!r}" if "text" in part else ""
     return f"{part['target']}{entity}" + (
         f" against {part['against']}" if "against" in part else ""
@@ -52,7 +54,7 @@ def proof(figures: Record, what: str, number: bool) -> str:
     shown = {k: f"{v:.4g}" if number else f"{v:.0%}" for k, v in figures.items()}
     return (
         f"{shown['whole']} as it is; {shown['without_top']} without {what} (random: "
-        f"{shown['without_random']}); {shown['only_top']} with nothing else (random: "
+        f"{shown['without_random']}); {shown['only_top']} with only that (random: "
         f"{shown['only_random']})."
     )
 
@@ -61,6 +63,7 @@ def _proof_of(part: Record, row: Record) -> str:
     figures, noun = part["faithfulness"], "region" if "regions" in row else "word"
     what = f"the top {plural(figures['top'], noun)}" if figures["top"] > 1 else f"the top {noun}"
     line = proof(figures, what, isinstance(row["prediction"], float))
+    line += " This is no better than random." * (figures["beats_random"] is False)
     if "steps" in part:
         line += f" Completeness error {part['completeness_error']:.1%}, in {part['steps']} steps."
     return line
@@ -71,7 +74,8 @@ def _parts(row: Record) -> Sequence[Record]:
 
 
 def _headline(row: Record) -> str:
-    return " ".join(filter(None, prediction_line("", row).split("\t"))).strip()
+    answer, certainty, remark = prediction_line("", row).split("\t")
+    return " ".join(filter(None, [answer, certainty and f"({certainty})", remark])).strip()
 
 
 def _drawn(text: str, row: Record) -> dict[str, Any]:
@@ -159,7 +163,7 @@ def terminal_view(text: str, row: Record) -> Iterator[Text]:
                 yield Text.assemble("  ", *cells)
         else:
             runs = (
-                (printable(p.replace("\n", " ")), _style(s))
+                (printable(p.replace("\n", " ⏎ ")), _style(s))
                 for p, s, _ in _runs(text, part["words"])
             )
             top = sorted(part["words"], key=lambda word: -abs(word["score"]))[:_TOP_SHOWN]
@@ -174,7 +178,7 @@ def _facts(report: Record) -> Iterator[str]:
     tried = ", ".join(f"{name} {gain:.2f}" for name, gain in report["methods_tried"].items())
     yield (
         f"{plural(report['rows'], 'row')}, by {report['method']}."
-        + f" Gain over chance in a trial: {tried}." * bool(tried)
+        + f" Gain over random in a trial, where a small lead does not count: {tried}." * bool(tried)
     )
     if report["rows"] > 1 and "faithfulness" in report:
         yield "On average: " + proof(
@@ -215,8 +219,11 @@ def summary_lines(report: Record) -> Iterator[str]:
         for label, words in list(report["words"].items())[:_LABELS_SHOWN]:
             yield printable(f"  {label}: {'  '.join(words)}")
     if heads := report.get("heads"):
-        idle = sum(head["degenerate"] is not None for head in heads)
-        yield f"\n{idle} of {len(heads)} heads are degenerate. The most important heads:"
+        idle = sum(bool(head["degenerate"]) for head in heads)
+        verdict = f"{idle} of {len(heads)} heads are degenerate"
+        if heads[0]["degenerate"] is None:
+            verdict = "It takes five rows to tell which heads are degenerate"
+        yield f"\n{verdict}. The most important:"
         yield from aligned(_head_table(heads)[: 1 + _HEADS_SHOWN])
     if report["errors"] or report["warnings"]:
         yield ""

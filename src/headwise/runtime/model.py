@@ -8,13 +8,11 @@ from itertools import chain
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
-from PIL.Image import Image
-
 from headwise import console
 from headwise.data.columns import holds_predictions, image_column, text_columns
 from headwise.data.examples import read_texts
-from headwise.data.picture_columns import name_unreadable
-from headwise.data.pictures import Picture, pictures_in
+from headwise.data.picture_columns import as_images, check_read
+from headwise.data.pictures import pictures_in
 from headwise.data.reading import Options, known_format, read_chunks, read_tables
 from headwise.data.table import Table, from_object
 from headwise.data.tokenizing import Tokenizer
@@ -110,7 +108,7 @@ class Model(ABC):
             for table, texts in self.read_rows(data, text=text, **reading):
                 results, cut_here = self._answer(texts, counted)
                 if self.reads_images:
-                    _check_read(pictures_in(texts), table)
+                    check_read(pictures_in(texts), table)
                 rows, cut = rows + len(texts), cut + cut_here
                 yield Chunk(table, texts, results)
         self._warn_of_cuts(cut, rows)
@@ -156,8 +154,8 @@ class Model(ABC):
 
     def _source(self, data: Any) -> Path | Table:
         """A string is a text unless it is named like a data file and could be one."""
-        if self.reads_images and isinstance(data, str | bytes | Image):
-            return Path(data) if isinstance(data, str) else from_object([data])
+        if self.reads_images:
+            data = Path(data) if isinstance(data, str) else as_images(data)
         is_named = isinstance(data, str) and len(data) < 250 and known_format(Path(data))
         if isinstance(data, os.PathLike) or (is_named and (" " not in data or Path(data).exists())):
             return Path(data)
@@ -204,12 +202,6 @@ class Model(ABC):
     @abstractmethod
     def _example(self, text: str) -> Prediction:
         """A result that shows the keys and types of all those for texts like this one."""
-
-
-def _check_read(pictures: list[Picture], table: Table) -> None:
-    if pictures and not table.first_row and all(picture.fault for picture in pictures):
-        raise InputError(f"Cannot read the image {pictures[0][-200:]!r}: {pictures[0].fault}.")
-    name_unreadable(pictures, table.first_row)
 
 
 def as_names(names: Names) -> list[str]:

@@ -218,6 +218,10 @@ class _Own(BaseModel):
     inputs: str | Many[str | Many[str]]
 
 
+class _Explained(_Own, extra="forbid"):  # options belong in the query
+    pass
+
+
 async def model_predict(request: Request) -> Response:
     """All that `headwise predict` gives. An inner list is a pair, or a tagger's words."""
     served = _service(request).pick(request, [*_PREDICTING, *WRITING])
@@ -230,10 +234,10 @@ async def model_predict(request: Request) -> Response:
     return json_response(names | {"predictions": results})
 
 
-async def _rows(request: Request, served: Served) -> list[str]:
+async def _rows(request: Request, served: Served, shape: type[_Own] = _Own) -> list[str]:
     if served.model.reads_images:
         return (await read_images(request, served))[0]
-    body = await read_body(request, _Own, '{"inputs": a text, or a list of texts or of pairs}')
+    body = await read_body(request, shape, '{"inputs": a text, or a list of texts or of pairs}')
     columns = served.model.card.columns
 
     def joined(parts: list[str]) -> str:
@@ -254,7 +258,7 @@ async def explain(request: Request) -> Response:
     options = dict(request.query_params)
     if unknown := options.keys() - {"method", "target", "against"}:
         raise Refusal(422, f"The options are method, target and against, not {listing(unknown)}.")
-    found = await service.explain(served, await _rows(request, served), options)
+    found = await service.explain(served, await _rows(request, served, _Explained), options)
     return json_response({"model": served.name, "version": served.version, "explanations": found})
 
 

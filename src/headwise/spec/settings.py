@@ -110,7 +110,9 @@ class Settings:
     beta1: float = knob(0.9, TUNING, "AdamW's first beta.", ge=0, lt=1)
     beta2: float = knob(0.999, TUNING, "AdamW's second beta.", ge=0, lt=1)
     clip: float = knob(1.0, TUNING, "Largest gradient norm; 0 for no clipping.", ge=0)
-    patience: int = knob(3, TUNING, "Stop after this many epochs without a gain; 0 never.", ge=0)
+    patience: int | None = knob(
+        None, TUNING, "Epochs without a gain that stop a run; 0 never.", ge=0
+    )
     freeze_layers: int = knob(0, TUNING, "Freeze the embeddings and this many layers.", ge=0)
     lora_rank: int = knob(0, TUNING, "Train LoRA of this rank, merged on save.", ge=0)
     lora_alpha: float = knob(16.0, TUNING, "LoRA's update is scaled by alpha / rank.", gt=0)

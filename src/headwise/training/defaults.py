@@ -50,6 +50,7 @@ def _for_images(settings: Settings, encoder: EncoderSpec, rows: int, novice: boo
             optimizer=optimizer,
             learning_rate=settings.learning_rate or rate,
             epochs=settings.epochs or 30.0 * thorough,
+            patience=settings.patience or 0,  # the gains come late, as the rate falls
             batch_size=settings.batch_size or min(max(rows // 16, 8), 64),
         )
     # DINOv2 loses its features at the rate that suits other models of its size.

@@ -24,6 +24,7 @@ from headwise.training.schedules import rate_factor
 
 _FAILURES_BEFORE_ROLLBACK = 3
 _MOST_ROLLBACKS = 5
+_PATIENCE = 3
 _MOST_AVERAGED = 20
 _CURVE_POINTS = 40
 _RATE_AFTER_ROLLBACK = 0.25
@@ -293,11 +294,10 @@ class Loop:
         gained = result.error < state.lowest_error
         state.lowest_error = min(state.lowest_error, result.error)
         state.validations_without_gain = 0 if gained else state.validations_without_gain + 1
-        if 0 < self.settings.patience <= state.validations_without_gain and not self._finished:
+        patience = _PATIENCE if self.settings.patience is None else self.settings.patience
+        if 0 < patience <= state.validations_without_gain and not self._finished:
             state.stopped = True
-            console.say(
-                f"Stopped early: no gain in {console.plural(self.settings.patience, 'epoch')}."
-            )
+            console.say(f"Stopped early: no gain in {console.plural(patience, 'epoch')}.")
 
     @torch.no_grad()
     def _load(self, weights: Mapping[str, Tensor]) -> None:
