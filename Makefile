@@ -15,6 +15,7 @@ demo: install
 	$(BIN)/headwise predict build/demo --input "My parcel is a week late" --input "I can't log in"
 
 test: install
+	$(BIN)/python -m compileall -q src  # for the many commands that the tests start
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: install

@@ -201,7 +201,7 @@ def test_auto_drops_a_method_that_measures_worse(model, monkeypatch):
 def test_a_long_document_is_explained_to_its_end(method, model):
     rng = random.Random(0)
     text = " ".join([*rng.choices(FILLER, k=600), "password login locked"])
-    (row,) = model.explain(text, method=method, target="account")
+    (row,) = model.explain(text, method=method, target=None if method == "rollout" else "account")
     assert [text[w["start"] : w["end"]] for w in row["words"]] == text.split()
     assert np.abs(scores(row)[-3:]).max() > 0
     if method in ("blend", "occlusion"):

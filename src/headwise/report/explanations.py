@@ -51,7 +51,7 @@ def _title(part: Record) -> str:
 
 def proof(figures: Record, what: str, number: bool) -> str:
     """One sentence on faithfulness."""
-    shown = {k: f"{v:.4g}" if number else f"{v:.0%}" for k, v in figures.items()}
+    shown = {k: f"{v:.4g}" if number else f"{v:.0%}" for k, v in figures.items() if v is not None}
     return (
         f"{shown['whole']} as it is; {shown['without_top']} without {what} (random: "
         f"{shown['without_random']}); {shown['only_top']} with only that (random: "
