@@ -89,7 +89,7 @@ def test_gradient_methods_match_captum(family):
     paths = LayerIntegratedGradients(margin, network.embeddings.tokens)
     theirs = paths.attribute(ids, padded, n_steps=300).sum(dim=2)[0, 1:-1].detach().numpy()
     (row,) = Asker(model, "a", "b").ask([TEXT])
-    finely = integrated_gradients(row.cases[0], model.insides(), error=1e-5).units[0]
+    finely = integrated_gradients(row.cases, model.insides(), error=1e-5)[0].units[0]
     np.testing.assert_allclose(finely, theirs, atol=5e-3 * np.abs(theirs).max())
     usual = model.explain(TEXT, method="integrated-gradients", **asked)[0]
     missed = abs(scores(usual).sum() / float(margin(ids) - margin(padded)) - 1)

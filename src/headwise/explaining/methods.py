@@ -51,46 +51,58 @@ def _slopes(
 
 
 def _along(
-    cases: Sequence[Case], insides: Any, gating: Gating, places: Floats
+    cases: Sequence[Case], insides: Any, gating: Gating, places: Sequence[Floats]
 ) -> list[tuple[Floats, Floats]]:
-    """At each of `places` between 0 and 1: the values, and `[places, targets, gates]`."""
-    gates = [np.where(case.movable, places[:, None], 1.0).ravel() for case in cases]
-    variants = [case.tokens.take(np.zeros(len(places), np.int64)) for case in cases]
+    """At each case's `places` between 0 and 1: the values, and `[places, targets, gates]`."""
+    rows = list(zip(cases, places, strict=True))
+    gates = [np.where(case.movable, own[:, None], 1.0).ravel() for case, own in rows]
+    variants = [case.tokens.take(np.zeros(len(own), np.int64)) for case, own in rows]
     return [
-        (values, slopes.reshape(len(slopes), len(places), -1).swapaxes(0, 1))
+        (values, slopes.reshape(len(slopes), len(values), -1).swapaxes(0, 1))
         for values, slopes in _slopes(cases, insides, gating, variants, gates)
     ]
 
 
 def gradient_x_input(case: Case, insides: Any) -> Scores:
-    return _of_tokens(case, _along([case], insides, "scale", np.ones(1))[0][1][0])
+    return _of_tokens(case, _along([case], insides, "scale", [np.ones(1)])[0][1][0])
 
 
-def integrated_gradients(case: Case, insides: Any, error: float = _ERROR) -> Scores:
-    """By the trapezoid rule. Each step also gives the value there, so the error of each stretch
-    is known, and only the worst stretches are halved."""
+class _Path:
+    """The trapezoid rule. Each step also gives the value there, so the error of each stretch is
+    known, and only the worst stretches are halved."""
 
-    def at(places: Floats) -> tuple[Floats, Floats]:
-        ((values, slopes),) = _along([case], insides, "path", places)
-        return values, case.gathered(slopes)
+    def __init__(self, case: Case) -> None:
+        self.case, self._steps = case, list[tuple[float, Floats, Floats]]()
+        self.wanted: Any = np.linspace(0, 1, _FIRST_STEPS + 1)
 
-    places: Any = np.linspace(0, 1, _FIRST_STEPS + 1)
-    values, slopes = at(places)
-    change = np.abs(values[-1] - values[0]).clip(1e-6)
-    while True:
+    def extend(self, values: Floats, slopes: Floats, error: float) -> None:
+        """With what was found at the places `wanted`."""
+        self._steps += zip(self.wanted, values, self.case.gathered(slopes), strict=True)
+        self._steps.sort(key=lambda step: step[0])
+        places, values, slopes = map(np.array, zip(*self._steps, strict=True))
         stretches = (slopes[1:] + slopes[:-1]) / 2 * np.diff(places)[:, None, None]
+        change = np.abs(values[-1] - values[0]).clip(1e-6)
         missed = (stretches.sum(axis=2) - np.diff(values, axis=0)) / change
         errors, in_parts = np.abs(missed.sum(axis=0)), np.abs(missed).sum(axis=0)
+        self.scores = Scores(stretches.sum(axis=0), 0.0, errors, len(places))
         close = errors.max() < error and in_parts.max() < _ERROR_IN_PARTS * error / _ERROR
-        if close or len(places) > _MOST_STEPS:
-            return Scores(stretches.sum(axis=0), 0.0, errors, len(places))
-        worst = np.argsort(-np.abs(missed).max(axis=1))[: max(_STEPS_ADDED, len(places) // 4)]
-        added = (places[worst] + places[worst + 1]) / 2
-        order = np.argsort(np.append(places, added))
-        places, values, slopes = (
-            np.concatenate(both)[order]
-            for both in zip((places, values, slopes), (added, *at(added)), strict=True)
+        more = 0 if close or len(places) > _MOST_STEPS else max(_STEPS_ADDED, len(places) // 4)
+        worst = np.argsort(-np.abs(missed).max(axis=1))[:more]
+        self.wanted = (places[worst] + places[worst + 1]) / 2
+
+
+def integrated_gradients(
+    cases: Sequence[Case], insides: Any, error: float = _ERROR
+) -> list[Scores]:
+    paths = [*map(_Path, cases)]
+    pooled = insides.spec.pooling is not None and not insides.spec.words
+    while unfinished := [path for path in paths if len(path.wanted)][: None if pooled else 1]:
+        found = _along(
+            [p.case for p in unfinished], insides, "path", [p.wanted for p in unfinished]
         )
+        for path, (values, slopes) in zip(unfinished, found, strict=True):
+            path.extend(values, slopes, error)
+    return [path.scores for path in paths]
 
 
 def _deletion_slopes(cases: Sequence[Any], insides: Any, kept: list[Any]) -> Iterator[Floats]:
@@ -120,7 +132,7 @@ def _like(scores: Floats, other: Floats) -> Floats:
 def blend(cases: Sequence[Case], insides: Any) -> Iterator[Scores]:
     """Two cheap estimates that fail in different ways, and their mean. The cost is that of a few
     predictions at any length."""
-    paths = _along(cases, insides, "path", _COARSE_PATH)
+    paths = _along(cases, insides, "path", [_COARSE_PATH] * len(cases))
     every = [np.ones((1, case.count), np.bool_) for case in cases]
     wholes = [found[0] for found in _deletion_slopes(cases, insides, every)]
     # Words that say the same hide each other, so look again without the strongest.
@@ -152,7 +164,7 @@ def _singly(method: Callable[[Case, Any], Scores]) -> Method:
 METHODS: dict[str, Method] = {
     "blend": blend,
     "occlusion": _singly(occlusion),
-    "integrated-gradients": _singly(integrated_gradients),
+    "integrated-gradients": integrated_gradients,
     "gradient-x-input": _singly(gradient_x_input),
     "gradient-rollout": _singly(partial(_rollout, by_gradient=True)),
     "rollout": _singly(partial(_rollout, by_gradient=False)),
