@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint wheel-test bench
+.PHONY: install demo test test-all lint wheel-test bench
 
 install: .venv/installed
 
@@ -14,9 +14,10 @@ demo: install
 	$(BIN)/headwise train examples/tickets.csv --out build/demo --overwrite
 	$(BIN)/headwise predict build/demo --input "My parcel is a week late" --input "I can't log in"
 
-test: install
+test: CHOSEN = -m "not slow"
+test test-all: install
 	$(BIN)/python -m compileall -q src  # for the many commands that the tests start
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(CHOSEN)
 
 lint: install
 	$(BIN)/ruff check .

@@ -20,6 +20,13 @@ settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    slow = Path(__file__).with_name("slow.txt").read_text("utf-8").splitlines()
+    for item in items:
+        if item.name in slow:
+            item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture(scope="session")
 def public_data():
     if "HEADWISE_DATA" not in os.environ:

@@ -6,7 +6,7 @@ from sklearn.metrics import f1_score
 
 from headwise.data.examples import Examples, labelled
 from headwise.data.table import from_object
-from headwise.metrics.baselines import tfidf_classes
+from headwise.metrics.baselines import linear_classes
 from headwise.metrics.calibration import brier_score, fit_temperature, probabilities
 from headwise.metrics.classification import Tally, macro_f1, micro_f1
 from headwise.metrics.intervals import rank_correlation
@@ -42,7 +42,7 @@ def test_tfidf_learns_words_and_chinese():
     rows = [*make_rows(90), ("味道很好", "good"), ("服务很好啊", "good"), ("太难吃了", "bad")]
     train = labelled([from_object(rows)], ["text"], ["label"], "classify")
     texts = ["invoices charged", "米饭很好", "真难吃"]
-    assert tfidf_classes(train, texts) == ["billing", "good", "bad"]
+    assert linear_classes(train, texts) == ["billing", "good", "bad"]
 
 
 def test_multi_label_scores_match_scikit_learn():
