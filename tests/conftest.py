@@ -103,3 +103,17 @@ def image_model(photos, tmp_path_factory):
     write_checkpoint(base := folder.with_name("vit"), "ViT")
     headwise.train(photos, folder, base=base, epochs=3, learning_rate=2e-3, device="cpu")
     return folder
+
+
+@pytest.fixture
+def open_report(browser):
+    def visit(path):
+        page, events = browser.new_page(offline=True, viewport={"width": 1400, "height": 900}), []
+        page.on("request", lambda request: events.append(request.url))
+        for kind in ("pageerror", "console"):
+            page.on(kind, lambda problem: events.append(str(problem)))
+        page.goto(path.as_uri())
+        assert events == [path.as_uri()]
+        return page
+
+    return visit

@@ -52,3 +52,29 @@ def write_checkpoint(folder, family, **changes):
     model.save_pretrained(folder)
     transformers.ViTImageProcessorPil(size={"height": 32, "width": 32}).save_pretrained(folder)
     return model
+
+
+def write_clip(folder, end_of_text=None):
+    """Old configs give `end_of_text` as 2, and mean the highest id."""
+    letters = [*"abcdefghijklmnopqrstuvwxyz"]
+    pieces = [*letters, *(f"{c}</w>" for c in letters), "<|startoftext|>", "<|endoftext|>"]
+    tokenizer = transformers.CLIPTokenizer({piece: n for n, piece in enumerate(pieces)}, [])
+    sizes = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
+    sizes["intermediate_size"] = 64
+    ends = {"bos_token_id": 52, "eos_token_id": end_of_text or 53, "pad_token_id": 53}
+    config = transformers.CLIPConfig(
+        text_config=sizes | ends | {"vocab_size": 54},
+        vision_config=sizes | {"image_size": 32, "patch_size": 8},
+        projection_dim=24,
+    )
+    torch.manual_seed(0)
+    model = transformers.CLIPModel(config).eval()
+    with torch.no_grad():
+        for weight in model.parameters():
+            weight += 0.1 * torch.randn_like(weight)
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    square = {"height": 32, "width": 32}
+    processor = transformers.CLIPImageProcessorPil(size={"shortest_edge": 32}, crop_size=square)
+    processor.save_pretrained(folder)
+    return folder

@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import torch
+from forking import forked
 from safetensors.torch import load_file
 from tokenizers.implementations import BertWordPieceTokenizer
 
@@ -87,6 +88,8 @@ sys.meta_path.insert(0, Absent)"""
 
 def command(*args, prelude=None, env=None, stdin=None):
     """Run `headwise` in a new process, after the Python code `prelude` if given."""
+    if not (prelude or env) and sys.platform == "linux":  # saves seconds of importing
+        return forked(args, stdin)
     start = ["-m", "headwise"]
     if prelude:
         start = ["-c", f"{prelude}\nfrom headwise.cli import main\nmain()"]

@@ -17,9 +17,10 @@ from headwise.tasks.objectives import OneOfMany
 from headwise.tasks.supervised import Encoded, Supervised
 from headwise.training import pacing
 from headwise.training.adapters import adapted
-from headwise.training.loop import Loop, Validation
+from headwise.training.loop import Loop
 from headwise.training.pacing import Pacer
 from headwise.training.schedules import rate_factor
+from headwise.training.task import Validation
 
 WEIGHTS = np.array([0.2, 1.0, 5.0], np.float32)
 ALL = np.arange(32)

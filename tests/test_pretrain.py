@@ -111,7 +111,7 @@ def test_a_checkpoint_goes_on_with_its_own_head_and_exports(base, pretrain, tmp_
     pretrain("mlm", "first", base=base, learning_rate=0.005)
     assert "no head for words" in capsys.readouterr().err
     headwise.export(tmp_path / "first", tmp_path / "hub", format="huggingface")
-    ours = open_source(str(tmp_path / "first"), head_needed=False).model
+    ours = open_source(str(tmp_path / "first")).model
     theirs, ids = (
         transformers.AutoModelForMaskedLM.from_pretrained(tmp_path / "hub"),
         torch.arange(9)[None],

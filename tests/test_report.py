@@ -9,20 +9,6 @@ HOSTILE = "</script><img src=x onerror=\"document.title='run'\"><b id=bold>"
 LABELS = ("账单", "توصيل الطلب", HOSTILE)
 
 
-@pytest.fixture
-def open_report(browser):
-    def visit(path):
-        page, events = browser.new_page(offline=True, viewport={"width": 1400, "height": 900}), []
-        page.on("request", lambda request: events.append(request.url))
-        for kind in ("pageerror", "console"):
-            page.on(kind, lambda problem: events.append(str(problem)))
-        page.goto(path.as_uri())
-        assert events == [path.as_uri()]
-        return page
-
-    return visit
-
-
 def test_the_report_works_offline_and_users_text_stays_text(train, tmp_path, open_report):
     rows = make_rows(700, LABELS)
     test = [*rows[600:], (f"{HOSTILE} parcel", LABELS[0]), ("أين طلبي؟", LABELS[1]), rows[0]]

@@ -2,7 +2,8 @@ import json
 import signal
 
 import pytest
-from helpers import command, make_rows, same_weights
+from forking import forked
+from helpers import make_rows, same_weights
 
 import headwise
 from headwise import InputError
@@ -66,7 +67,7 @@ def kill(death, base, tickets, out, *flags):
     recipe = [f"--{key.replace('_', '-')}={value}" for key, value in RECIPE.items()]
     args = ["train", tickets, "--out", out, "--base", base, "--device=cpu", *recipe, *flags]
     prelude = DIE.format(**dict(zip(keys, DEATHS[death], strict=True)))
-    result = command(*args, "--checkpoint-seconds=0", prelude=prelude)
+    result = forked([*args, "--checkpoint-seconds=0"], prelude=prelude)
     assert result.returncode == 9, result.stderr
 
 

@@ -43,6 +43,13 @@ class Classify:
         return np.mean([z.argmax() == row["labels"] for z, row in zip(logits, rows, strict=True)])
 
 
+class ClassifyByF1(Classify):
+    def score(self, logits, rows, names):
+        from sklearn.metrics import f1_score
+
+        return f1_score([row["labels"] for row in rows], np.argmax(logits, 1), average="macro")
+
+
 class MultiLabel(Classify):
     problem_type = "multi_label_classification"
     thresholds = None
@@ -119,7 +126,13 @@ class Tag:
         return 2 * len(truth & predicted) / (len(truth) + len(predicted))
 
 
-TASKS = {"classify": Classify, "multilabel": MultiLabel, "regress": Regress, "tag": Tag}
+TASKS = {
+    "classify": Classify,
+    "classify-by-f1": ClassifyByF1,
+    "multilabel": MultiLabel,
+    "regress": Regress,
+    "tag": Tag,
+}
 
 
 def add_data_flags(parser):

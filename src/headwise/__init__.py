@@ -17,6 +17,7 @@ if TYPE_CHECKING:
         pretrain,
         serve,
         shrink,
+        topics,
         train,
     )
     from headwise.estimator import TextClassifier
@@ -35,30 +36,16 @@ __all__ = [
     "pretrain",
     "serve",
     "shrink",
+    "topics",
     "train",
 ]
-
-_HOMES = dict.fromkeys(
-    (
-        "audit",
-        "compare",
-        "deploy",
-        "export",
-        "inspect",
-        "load",
-        "pretrain",
-        "serve",
-        "shrink",
-        "train",
-    ),
-    "api",
-) | {"TextClassifier": "estimator"}
 
 
 def __getattr__(name: str) -> Any:
     # On first use, so that `headwise --help` does not wait for torch.
     if name == "nn":
         return import_module("headwise.nn")
-    if name in _HOMES:
-        return getattr(import_module(f"headwise.{_HOMES[name]}"), name)
+    if name in __all__:
+        home = "estimator" if name == "TextClassifier" else "api"
+        return getattr(import_module(f"headwise.{home}"), name)
     raise AttributeError(f"module 'headwise' has no attribute {name!r}")

@@ -12,13 +12,18 @@ from typing import TYPE_CHECKING, Any, get_args
 
 from headwise import console
 from headwise.errors import InputError, listing
-from headwise.spec.settings import PretrainingObjective
+from headwise.spec.settings import MixedPrecision, PretrainingObjective
 
 if TYPE_CHECKING:
     from headwise.runtime.generator import Generator
     from headwise.runtime.predictor import Predictor
 
 PathLike = str | os.PathLike[str]
+_MOST_TOPICS = 500
+TOPIC_SETTINGS = (
+    *("text", "sheet", "encoding", "header", "max_length", "truncate"),
+    *("base", "seed", "device", "threads", "mixed_precision"),
+)
 _READING = ("text", "label", "sheet", "encoding", "header")
 
 
@@ -49,7 +54,7 @@ def train(
     from headwise.spec.config import gather, validated
 
     given = gather(None if config is None else Path(config), settings)
-    validated(given)  # a slip should not wait for torch
+    chosen = validated(given)  # a slip should not wait for torch
     from headwise.recipe.job import train_model
     from headwise.recipe.running import Request
 
@@ -57,7 +62,15 @@ def train(
         if out is None:
             out = Path(stack.enter_context(tempfile.TemporaryDirectory()), "model")
         sources, folder = (data, validation, test), Path(out).expanduser()
-        return train_model(Request(sources, folder, given, resume, overwrite, started))
+        request = Request(sources, folder, given, resume, overwrite, started)
+        if chosen.devices == 1:
+            return train_model(request)
+        from headwise.recipe.launching import launch
+
+        report = launch(request, quiet)
+        model = load(folder, device=chosen.device, threads=chosen.threads)
+        model.report = report
+        return model
 
 
 def pretrain(
@@ -82,13 +95,47 @@ def pretrain(
     given = gather(None if config is None else Path(config), settings)
     if "objective" not in given:
         raise InputError(f"Give --objective: one of {', '.join(get_args(PretrainingObjective))}.")
-    validated(given)
+    chosen = validated(given)
+
+    from headwise.recipe.launching import launch
     from headwise.recipe.pretraining_job import pretrain_model
     from headwise.recipe.running import Request
 
     with console.quietly(quiet):
         sources, folder = (corpus, validation, None), Path(out).expanduser()
-        return pretrain_model(Request(sources, folder, given, resume, overwrite, started))
+        request = Request(sources, folder, given, resume, overwrite, started)
+        return pretrain_model(request) if chosen.devices == 1 else launch(request, quiet)
+
+
+def topics(
+    data: Any,
+    out: PathLike | None = None,
+    *,
+    topics: int | None = None,
+    overwrite: bool = False,
+    quiet: bool = False,
+    **settings: Any,
+) -> "Predictor":
+    """Find the topics of texts, and return a model that assigns them. Its `report` describes them.
+
+    `data` is as for `train`, or a list of texts. `settings` are the flags of `headwise topics`.
+    """
+    started = time.monotonic()
+    from headwise.spec.config import gather, validated
+
+    given = gather(None, settings)
+    if unknown := given.keys() - {*TOPIC_SETTINGS}:
+        raise InputError(f"topics has no setting {listing(sorted(unknown))}.")
+    if topics is not None and not (isinstance(topics, int) and 2 <= topics <= _MOST_TOPICS):
+        raise InputError(f"--topics is {topics!r}; it must be from 2 to {_MOST_TOPICS}.")
+    chosen = validated(given)
+
+    from headwise.recipe.topics_job import find_topics
+
+    with console.quietly(quiet), ExitStack() as stack:
+        if out is None:
+            out = Path(stack.enter_context(tempfile.TemporaryDirectory()), "topics")
+        return find_topics(data, Path(out).expanduser(), topics, chosen, overwrite, started)
 
 
 def inspect(
@@ -118,12 +165,20 @@ def inspect(
 
 
 def load(
-    model: PathLike, *, device: str = "auto", threads: int | None = None
+    model: PathLike,
+    *,
+    device: str = "auto",
+    threads: int | None = None,
+    mixed_precision: MixedPrecision = "off",
 ) -> "Predictor | Generator":
     """Open a headwise folder, a Hugging Face folder or a hub name."""
     from headwise.loading import load_model
 
-    return load_model(os.fspath(model), device, threads)
+    if threads is not None and not 1 <= threads <= 1024:
+        raise InputError(f"--threads is {threads}; it must be from 1 to 1024.")
+    if mixed_precision not in get_args(MixedPrecision):
+        raise InputError(f"--mixed-precision must be one of {listing(get_args(MixedPrecision))}.")
+    return load_model(os.fspath(model), device, threads, mixed_precision)
 
 
 def audit(
@@ -238,7 +293,7 @@ def serve(*models: PathLike, **settings: Any) -> None:
     from headwise.loading import load_model
     from headwise.serving import server
 
-    load = partial(load_model, device=chosen.device, threads=chosen.threads, vectors=True)
+    load = partial(load_model, device=chosen.device, threads=chosen.threads)
     server.serve([_saved(model) for model in models], load, chosen)
 
 

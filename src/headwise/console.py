@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 
 _QUIET = ContextVar("quiet", default=False)
+_MUTE = ContextVar("mute", default=False)
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 _SECONDS_BETWEEN_LOG_LINES = 15
 
@@ -32,11 +33,17 @@ def clock(seconds: float) -> str:
 @contextmanager
 def quietly(quiet: bool) -> Iterator[None]:
     """Hide progress. Warnings still show."""
-    token = _QUIET.set(quiet)
+    token = _QUIET.set(quiet or _MUTE.get())
     try:
         yield
     finally:
         _QUIET.reset(token)
+
+
+def mute() -> None:
+    """For a process that repeats what another one says."""
+    _QUIET.set(True)
+    _MUTE.set(True)
 
 
 def say(message: str) -> None:
@@ -50,7 +57,8 @@ def end_line() -> None:
 
 
 def warn(message: str) -> None:
-    print(printable(f"Warning: {message}"), file=sys.stderr, flush=True)
+    if not _MUTE.get():
+        print(printable(f"Warning: {message}"), file=sys.stderr, flush=True)
 
 
 @contextmanager

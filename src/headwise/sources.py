@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 from headwise.data.spans import parse_tag
@@ -65,6 +66,11 @@ class Source(NamedTuple):
     splits: SplitRecord | None = None
     prototypes: Prototypes | None = None
     revision: str | None = None
+    partner: "Source | None" = None  # the second tower of a dual encoder
+
+    @property
+    def towers(self) -> list["Source"]:
+        return [self, self.partner] if self.partner else [self]
 
     def generator(self) -> Generator:
         assert isinstance(self.model, LanguageModel)
@@ -72,10 +78,11 @@ class Source(NamedTuple):
         generator.revision, generator.insides = self.revision, self._insides()
         return generator
 
-    def predictor(self, vectors: bool = False) -> Predictor:
-        runner = TorchRunner(self.model, outputs=outputs_for(self.card, vectors))
+    def predictor(self, dtype: torch.dtype = torch.float32) -> Predictor:
+        runner = TorchRunner(self.model, dtype, outputs_for(self.card))
         predictor = Predictor(self.card, self.tokenizer, runner, self.splits, self.prototypes)
         predictor.revision, predictor.insides = self.revision, self._insides()
+        predictor.partner = self.partner.predictor(dtype) if self.partner else None
         return predictor
 
     def _insides(self) -> Callable[[], Insides]:
@@ -84,26 +91,18 @@ class Source(NamedTuple):
         )
 
 
-def open_source(name: str, head_needed: bool = True) -> Source:
-    if saved := open_saved(name):
-        if head_needed and saved.manifest.only_embeds:
-            raise _no_head(name)
-        parts = saved.tokenizer(), saved.splits(), saved.prototypes()
-        return Source(saved.model(), saved.manifest, *parts)
-    checkpoint = open_checkpoint(name)
-    card = card_of(checkpoint)
-    if head_needed and card.only_embeds:
-        raise _no_head(name)
-    window = min(TAGGER_WINDOW, checkpoint.spec.encoder.max_length)
-    tokenizer = checkpoint.tokenizer(Framing(window, for_tagging=True) if card.tags else None)
-    return Source(checkpoint.model(), card, tokenizer, revision=checkpoint.revision)
+def open_source(name: str) -> Source:
+    return _source_of(open_saved(name) or open_checkpoint(name))
 
 
-def _no_head(name: str) -> InputError:
-    return InputError(
-        f"{name} has no head for labels, and does not write. To teach it labels: "
-        f"headwise train DATA --base {name} --out DIR"
-    )
+def _source_of(stored: SavedModel | Checkpoint) -> Source:
+    card, partner = card_of(stored), _source_of(stored.partner) if stored.partner else None
+    if isinstance(stored, SavedModel):
+        parts = stored.tokenizer(), stored.splits(), stored.prototypes()
+        return Source(stored.model(), card, *parts, partner=partner)
+    window = min(TAGGER_WINDOW, stored.spec.encoder.max_length)
+    tokenizer = stored.tokenizer(Framing(window, for_tagging=True) if card.tags else None)
+    return Source(stored.model(), card, tokenizer, revision=stored.revision, partner=partner)
 
 
 def card_of(checkpoint: Checkpoint | SavedModel) -> Card:
@@ -113,6 +112,8 @@ def card_of(checkpoint: Checkpoint | SavedModel) -> Card:
     if spec.generates:
         rules = read_generation(checkpoint.folder, config, spec.decoder is not None)
         return Card(task="translate" if spec.decoder else "generate", labels=[], generation=rules)
+    if checkpoint.partner:
+        return Card(labels=[], similarity_scale=checkpoint.similarity_scale())
     if not labels:
         return Card(labels=[])
     counts = Counter(labels)  # ImageNet has two kinds of crane

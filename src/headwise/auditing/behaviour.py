@@ -10,10 +10,10 @@ import regex
 from scipy.stats import binom
 
 from headwise.auditing.findings import Finding, data_rows, graded, sampled, shown_label
-from headwise.auditing.profile import script_of
 from headwise.auditing.traits import IMAGE_EDITS, traits_of
 from headwise.console import plural
 from headwise.data.pictures import Picture, are_pictures, pictures_in
+from headwise.data.scripts import script_of
 from headwise.data.texts import Pair, pair, units
 from headwise.data.twins import words_of
 from headwise.metrics.baselines import sample_of

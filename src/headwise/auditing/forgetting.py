@@ -1,6 +1,7 @@
 """How far fine-tuning moved the encoder from what its base knew."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -34,6 +35,22 @@ def drift(texts: Sequence[str], base: Embed, tuned: Embed) -> Iterator[Finding]:
             "--lora-rank 8, and measure the loss with --retain FILE.",
             evidence={"similarity_kept": kept},
         )
+
+
+def alignment(measured: dict[str, Any], most_lost: float) -> Finding:
+    before, after, kept = (measured[key] for key in ("before", "after", "fine_tuning_kept"))
+    guard = f" To hold it there, {kept:.0%} of the fine-tuning was kept." * (kept < 1)
+    lost = before - after > most_lost
+    return Finding(
+        "alignment",
+        "warning" if before - after > 3 * most_lost else "info",
+        f"The alignment of English with {len(measured['languages'])} other languages went from "
+        f"{before:.2f} to {after:.2f} in fine-tuning; 1 would be perfect.{guard}",
+        "If the model will meet languages that the data lacks, train with --keep-alignment."
+        if lost
+        else "Score each language that matters with `evaluate --by`.",
+        evidence=measured,
+    )
 
 
 def probe_score(rows: Examples, embed: Embed) -> tuple[str, float]:

@@ -1,12 +1,9 @@
 """The shape of the data: its classes, its lengths, its scripts, and how its splits differ."""
 
-import unicodedata
-from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import regex
 from scipy.stats import chi2_contingency, ks_2samp, rankdata
 
 from headwise.auditing import probes
@@ -14,22 +11,14 @@ from headwise.auditing.findings import Finding, Subject, data_rows, graded, samp
 from headwise.auditing.traits import traits_of
 from headwise.console import plural
 from headwise.data.labels import names_in
-from headwise.data.texts import UNSPACED
+from headwise.data.scripts import coverage_of
 from headwise.errors import listing
 from headwise.metrics.baselines import sample_of
 
 _RARE = 10
-_WORD = regex.compile(rf"[{UNSPACED}]\p{{M}}*|[[\p{{L}}\p{{M}}]--[{UNSPACED}]]+|\p{{So}}", regex.V1)
 _SAMPLE_CHARACTERS = 200_000
 _SHIFT_ROWS, _FEWEST_SHIFT_ROWS = 600, 40
 _SURE = 1e-3  # a p-value
-
-
-def script_of(word: str) -> str:
-    if not word[0].isalpha():
-        return "symbols"
-    name = unicodedata.name(word[0], "other").split()[0].title()
-    return {"Cjk": "Chinese", "Fullwidth": "Latin"}.get(name, name)
 
 
 def balance(subject: Subject) -> Iterator[Finding]:
@@ -56,30 +45,11 @@ def balance(subject: Subject) -> Iterator[Finding]:
 
 def coverage(subject: Subject) -> Iterator[Finding]:
     sample = sample_of(subject.data, _SAMPLE_CHARACTERS)
-    words = [_WORD.findall(text[:_SAMPLE_CHARACTERS]) for text in sample.texts]
-    distinct = sorted({word for row in words for word in row})
-    counted = dict(zip(distinct, subject.tokenizer.pieces(distinct), strict=True))
-    by_script: defaultdict[str, list[tuple[int, str]]] = defaultdict(list)
-    for row, word in ((n, word) for n, found in enumerate(words) for word in found):
-        by_script[script_of(word)].append((row, word))
-    total, scripts, rows = sum(map(len, words)), [], []
-    for script, found in sorted(by_script.items(), key=lambda item: -len(item[1])):
-        unknown = [(row, word) for row, word in found if counted[word][1]]
-        hardest = sorted({word for _, word in unknown or found}, key=lambda w: (-counted[w][0], w))
-        rows += [row for row, _ in unknown]
-        scripts.append(
-            {
-                "script": script,
-                "share": len(found) / total,
-                "unknown": len(unknown) / len(found),
-                "pieces_per_word": float(np.mean([counted[word][0] for _, word in found])),
-                "samples": [word[:40] for word in hardest[:6]],
-            }
-        )
+    scripts, rows = found = coverage_of(subject.tokenizer, sample.texts)
     if not scripts:
         return
-    lost = len(rows) / total
-    shattered = sum(s["share"] for s in scripts if s["pieces_per_word"] > 3)  # type: ignore[misc,operator]
+    lost = found.mean("unknown")
+    shattered = sum(s["share"] for s in scripts if s["pieces_per_word"] > 3)
     severity = graded(max(lost, 0.02 * (shattered > 0.2)), warning=0.02, error=0.2)
     parts = [
         f"{s['script']} ({s['share']:.0%} of words): {s['unknown']:.1%} unknown, "

@@ -1,21 +1,23 @@
-"""What `predict`, `generate` and `explain` do with their rows."""
+"""What `predict`, `generate`, `embed` and `explain` do with their rows."""
 
 import json
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from headwise import console
+from headwise.cli import options
 from headwise.errors import InputError, listing
 
 
 def given_rows(
-    load: Callable[[], Any],
+    name: str,
     files: list[Path] | None,
     inputs: list[str] | None,
-    text: list[str] | None,
-) -> tuple[Any, Any, list[str] | None]:
-    """The model, the rows for it, and their columns. A slip does not wait for the model."""
+    flags: dict[str, Any],
+    **loading: Any,
+) -> tuple[Any, Any]:
+    """The model and the rows for it. `flags` are left with how to read those. A slip does not
+    wait for the model."""
     data = files[0] if files else None
     if (data is None) == (not inputs):
         raise InputError("Give either a file of texts or --input TEXT.")
@@ -23,15 +25,16 @@ def given_rows(
         raise InputError(f"There is no file {data}. For a text, put --input before it.")
     from headwise.data.pictures import is_image_name
 
-    model = load()
+    model = options.loader(flags, **loading)(name)
     if files and files[1:]:
         if not (model.reads_images and all(is_image_name(file.name) for file in files)):
             raise InputError("Give one file or folder, or several images.")
-        return model, {"image": [*map(str, files)]}, None
+        flags["text"] = None
+        return model, {"image": [*map(str, files)]}
     if data:
-        return model, data, text
-    names = text or (model.card.columns.text if model.card.columns else ["text"])
-    return model, _as_columns(inputs or [], names), names
+        return model, data
+    flags["text"] = flags["text"] or (model.card.columns.text if model.card.columns else ["text"])
+    return model, _as_columns(inputs or [], flags["text"])
 
 
 def _as_columns(inputs: list[str], names: list[str]) -> dict[str, list[str]]:
@@ -51,7 +54,10 @@ def deliver(
         predictions = model.predict(source, **reading)
         print(json.dumps({"rows": len(predictions), "predictions": predictions}))
         return
-    rows = model.predict_to(source, out, overwrite=overwrite, **reading)
+    report_written(model.predict_to(source, out, overwrite=overwrite, **reading), out, as_json)
+
+
+def report_written(rows: int, out: Path, as_json: bool) -> None:
     console.say(f"Wrote {console.plural(rows, 'row')} to {out}.")
     if as_json:
         print(json.dumps({"rows": rows, "out": str(out)}))

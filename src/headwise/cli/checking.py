@@ -24,6 +24,7 @@ def exit_if_failed(result: dict[str, Any], fail_on: Gate | None) -> None:
         raise typer.Exit(1)
 
 
+@options.reading("label", "task")
 def audit(
     data: options.LabelledFiles,
     test: Annotated[
@@ -37,19 +38,12 @@ def audit(
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace an earlier sheet.")
     ] = False,
-    task: options.Task = None,
     base: Annotated[
         str | None, typer.Option(help="The encoder that judges what rows mean.")
     ] = None,
-    text: options.Text = None,
-    label: options.Label = None,
-    sheet: options.Sheet = None,
-    encoding: options.Encoding = None,
-    header: options.Header = None,
-    device: options.Device = "auto",
-    threads: options.Threads = None,
     as_json: options.Json = False,
     quiet: options.Quiet = False,
+    **flags: Any,
 ) -> None:
     """Find the reasons why a good score may not hold."""
     from headwise.report.findings import finding_lines
@@ -62,21 +56,15 @@ def audit(
         out=out,
         overwrite=overwrite,
         quiet=quiet,
-        task=task,
         base=base,
-        text=text,
-        label=label,
-        sheet=sheet,
-        encoding=encoding,
-        header=header,
-        device=device,
-        threads=threads,
+        **flags,
     )
     score = [*score_lines(result), ""] if "metrics" in result else []
     print(json.dumps(result) if as_json else "\n".join([*score, *finding_lines(result, True)]))
     exit_if_failed(result, fail_on)
 
 
+@options.reading("label")
 def compare(
     old: Annotated[str, typer.Argument(metavar="OLD", help="The model in use.")],
     new: Annotated[str, typer.Argument(metavar="NEW", help="The model that may replace it.")],
@@ -84,31 +72,21 @@ def compare(
     max_drop: Annotated[
         float | None, typer.Option(min=0, help="Exit with 1 if NEW is more points worse than this.")
     ] = None,
-    text: options.Text = None,
-    label: options.Label = None,
-    sheet: options.Sheet = None,
-    encoding: options.Encoding = None,
-    header: options.Header = None,
-    device: options.Device = "auto",
-    threads: options.Threads = None,
     as_json: options.Json = False,
     quiet: options.Quiet = False,
+    **flags: Any,
 ) -> None:
     """Tell whether a new model should replace an old one."""
     from headwise.report.findings import comparison_lines
 
     with console.quietly(quiet):
-        models = [api.load(name, device=device, threads=threads) for name in (old, new)]
+        models = [*map(options.loader(flags), (old, new))]
         report = api.compare(
             models[0],
             models[1],
             data,
             max_drop=max_drop,
-            text=text,
-            label=label,
-            sheet=sheet,
-            encoding=encoding,
-            header=header,
+            **flags,
         )
     print(json.dumps(report) if as_json else "\n".join(comparison_lines(report)))
     if not report["passed"]:

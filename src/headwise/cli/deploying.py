@@ -10,6 +10,7 @@ import typer
 from headwise import api, console
 from headwise.cli import options
 from headwise.errors import GuardError
+from headwise.spec.serving import ServerSettings
 
 
 class Format(StrEnum):
@@ -18,6 +19,7 @@ class Format(StrEnum):
     pt2 = "pt2"
 
 
+@options.reading("label")
 def shrink(
     model: options.Model,
     out: Annotated[Path, typer.Option(help="Folder for the shrunk model.")],
@@ -41,21 +43,13 @@ def shrink(
     ] = None,
     seed: Annotated[int, typer.Option(help="Seed of the students' training.")] = 0,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a model.")] = False,
-    text: options.Text = None,
-    label: options.Label = None,
-    sheet: options.Sheet = None,
-    encoding: options.Encoding = None,
-    header: options.Header = None,
-    device: options.Device = "auto",
-    threads: options.Threads = None,
     as_json: options.Json = False,
     quiet: options.Quiet = False,
+    **flags: Any,
 ) -> None:
     """Make a model several times faster on a CPU, with its score guarded."""
     from headwise.report.search import search_lines
 
-    reading = {"text": text, "label": label, "sheet": sheet, "encoding": encoding, "header": header}
-    running = {"time_limit": time_limit, "seed": seed, "device": device, "threads": threads}
     try:
         shrunk = api.shrink(
             model,
@@ -68,8 +62,9 @@ def shrink(
             prefix=prefix,
             overwrite=overwrite,
             quiet=quiet,
-            **reading,
-            **running,
+            time_limit=time_limit,
+            seed=seed,
+            **flags,
         )
     except GuardError as error:
         print(json.dumps(error.report) if as_json else "\n".join(search_lines(error.report)))
@@ -93,6 +88,7 @@ def export(
     print(json.dumps(written) if as_json else line)
 
 
+@options.with_settings(ServerSettings)
 def serve(
     models: Annotated[
         list[str], typer.Argument(metavar="MODEL", help="Folders or hub names; NAME=MODEL renames.")

@@ -2,11 +2,11 @@
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from headwise import api, console
+from headwise import console
 from headwise.cli import options
 from headwise.cli.answers import given_rows
 from headwise.cli.checking import FailOn, exit_if_failed
@@ -17,6 +17,7 @@ _METHODS = (
 )
 
 
+@options.reading()
 def explain(
     model: options.Model,
     data: options.Rows = None,
@@ -38,14 +39,9 @@ def explain(
     prefix: Annotated[str | None, typer.Option(help="Put before each source to translate.")] = None,
     fail_on: FailOn = None,
     overwrite: options.Overwrite = False,
-    text: options.Text = None,
-    sheet: options.Sheet = None,
-    encoding: options.Encoding = None,
-    header: options.Header = None,
-    device: options.Device = "auto",
-    threads: options.Threads = None,
     as_json: options.Json = False,
     quiet: options.Quiet = False,
+    **flags: Any,
 ) -> None:
     """Show which words or regions decided, and test that they did."""
     from rich.console import Console
@@ -53,9 +49,7 @@ def explain(
     from headwise.report.explanations import summary_lines, terminal_view
 
     with console.quietly(quiet):
-        loaded, source, text = given_rows(
-            lambda: api.load(model, device=device, threads=threads), data, inputs, text
-        )
+        loaded, source = given_rows(model, data, inputs, flags)
         found = loaded.explain(
             source,
             out=out,
@@ -68,10 +62,7 @@ def explain(
             heads=heads,
             prefix=prefix,
             overwrite=overwrite,
-            text=text,
-            sheet=sheet,
-            encoding=encoding,
-            header=header,
+            **flags,
         )
         report = found.report
         if out is not None:

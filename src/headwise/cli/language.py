@@ -1,9 +1,11 @@
 """The subcommands for language models and architectures: `pretrain`, `generate` and `inspect`."""
 
 import json
+import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,10 +15,12 @@ from headwise import api, console
 from headwise.cli import options
 from headwise.cli.answers import deliver
 from headwise.errors import InputError
+from headwise.spec.search import Search
+from headwise.spec.settings import UNUSED
 
 
 @contextmanager
-def resumable() -> Iterator[None]:
+def _resumable() -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt:
@@ -24,8 +28,21 @@ def resumable() -> Iterator[None]:
         raise typer.Exit(1) from None
 
 
-def searching(model: Any, search: dict[str, Any]) -> Any:
-    """The model with the flags that were given, which only one that writes can take."""
+@contextmanager
+def training() -> Iterator[None]:
+    """Under torchrun, together with the other ranks."""
+    with ExitStack() as stack:
+        if int(os.environ.get("WORLD_SIZE", "1")) > 1 and "MASTER_ADDR" in os.environ:
+            from headwise.training import ranks
+
+            stack.enter_context(ranks.joined())
+        stack.enter_context(_resumable())
+        yield
+
+
+def searching(model: Any, flags: dict[str, Any]) -> Any:
+    """The model with the search in `flags`, which are taken out. Only one that writes has one."""
+    search = {field.name: flags.pop(field.name) for field in fields(Search)}
     if model.card.generation:
         return model.with_search(**search)
     if given := [name.replace("_", "-") for name, value in search.items() if value is not None]:
@@ -33,13 +50,15 @@ def searching(model: Any, search: dict[str, Any]) -> Any:
     return model
 
 
+@options.with_settings(but=UNUSED["pretraining"] & UNUSED["contrast"])
 def pretrain(
     corpus: Annotated[
         list[Path], typer.Argument(metavar="CORPUS", help="Text files, folders of them, or tables.")
     ],
     out: Annotated[Path, typer.Option(help="Folder for the model.")],
     validation: Annotated[
-        Path | None, typer.Option(help="Held-out text; by default, the end of the corpus.")
+        list[Path] | None,
+        typer.Option(help="Held-out text; by default, part of the corpus. Twice, if aligned."),
     ] = None,
     config: options.Config = None,
     resume: options.Resume = False,
@@ -48,7 +67,7 @@ def pretrain(
     quiet: options.Quiet = False,
     **settings: Any,
 ) -> None:
-    """Learn from text without labels, from scratch or from a checkpoint."""
+    """Learn a language model, or vectors for texts and images, without labels."""
     from headwise.report.terminal import pretraining_lines
 
     flags: dict[str, Any] = {
@@ -57,7 +76,7 @@ def pretrain(
         "overwrite": overwrite,
         "quiet": quiet,
     }
-    with resumable():
+    with training():
         report = api.pretrain(corpus, out, validation=validation, **flags | settings)
     print(json.dumps(report) if as_json else "\n".join(pretraining_lines(report, out)))
 
@@ -69,6 +88,8 @@ def _shown(text: str) -> str:
     return safe if sys.stdout.isatty() else text
 
 
+@options.with_settings(Search)
+@options.reading()
 def generate(
     model: options.Model,
     data: Annotated[
@@ -81,33 +102,22 @@ def generate(
         Path | None, typer.Option(help="A text file for a line each, or a table for the rows.")
     ] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace --out.")] = False,
-    text: options.Text = None,
-    sheet: options.Sheet = None,
-    encoding: options.Encoding = None,
-    header: options.Header = None,
-    device: options.Device = "auto",
-    threads: options.Threads = None,
     as_json: options.Json = False,
     quiet: options.Quiet = False,
-    **search: Any,
+    **flags: Any,
 ) -> None:
     """Translate, summarise or continue text."""
     if (data is None) == (not inputs):
         raise InputError("Give either a file of texts or --input TEXT.")
     source = data or {"text": inputs}
-    reading = {
-        "text": text if data else None,
-        "sheet": sheet,
-        "encoding": encoding,
-        "header": header,
-    }
+    flags["text"] = flags["text"] if data else None
     with console.quietly(quiet or (out is None and sys.stdout.isatty())):
-        loaded = api.load(model, device=device, threads=threads)
+        loaded = options.loader(flags)(model)
         if not loaded.card.generation:
             raise InputError(f"{model} does not write text. `headwise predict` gives its answers.")
-        writer = searching(loaded, search)
+        writer = searching(loaded, flags)
         if out is not None or as_json:
-            deliver(writer, source, out, overwrite, as_json, **reading)
+            deliver(writer, source, out, overwrite, as_json, **flags)
         elif inputs:
             for prompt, pieces in zip(inputs, writer.write_each(inputs), strict=True):
                 print("" if writer.translates else _shown(prompt), end="")
@@ -115,11 +125,12 @@ def generate(
                     print(_shown(piece), end="", flush=True)
                 print()
         else:
-            for chunk in writer.stream(source, **reading):
+            for chunk in writer.stream(source, **flags):
                 for result in chunk.results:
                     print(_shown(" ".join(result["prediction"].splitlines())))
 
 
+@options.reading()
 def inspect(
     model: Annotated[
         str | None, typer.Argument(metavar="MODEL", help="A folder or a hub name; or give --arch.")
@@ -131,24 +142,13 @@ def inspect(
     ] = None,
     plot: Annotated[Path | None, typer.Option(help="PNG, SVG or PDF of the positions.")] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace --plot.")] = False,
-    text: options.Text = None,
-    sheet: options.Sheet = None,
-    encoding: options.Encoding = None,
-    header: options.Header = None,
-    device: options.Device = "auto",
-    threads: options.Threads = None,
     as_json: options.Json = False,
     quiet: options.Quiet = False,
+    **flags: Any,
 ) -> None:
     """Show a model's parameters, and its work, time and memory by part and length."""
     from headwise.report.costs import cost_lines
 
-    reading: dict[str, Any] = {"text": text, "sheet": sheet, "encoding": encoding, "header": header}
-    flags: dict[str, Any] = {
-        "arch": arch,
-        "device": device,
-        "threads": threads,
-        "quiet": quiet,
-    } | reading
+    flags |= {"arch": arch, "quiet": quiet}
     report = api.inspect(model, data=data, lengths=length, plot=plot, overwrite=overwrite, **flags)
     print(json.dumps(report) if as_json else "\n".join(cost_lines(report)))

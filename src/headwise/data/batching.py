@@ -1,5 +1,6 @@
 """Which rows go through the model together."""
 
+import heapq
 from collections.abc import Iterator
 
 import numpy as np
@@ -41,6 +42,17 @@ def evenly(lengths: Rows, tokens: int, multiple: int = 1) -> list[Rows]:
     count = -(-total // tokens)
     batch = before * (count + (count > 1) * (-count % multiple)) // total
     return np.split(order, np.flatnonzero(np.diff(batch)) + 1)
+
+
+def dealt(rows: Rows, lengths: Rows, hands: int) -> list[Rows]:
+    """`rows` in parts of about equal tokens: the longest one left goes to the lightest part."""
+    if hands == 1:
+        return [rows]
+    loads, owners = [(0, hand) for hand in range(hands)], np.empty(len(rows), np.int64)
+    for place in np.argsort(-lengths[rows], kind="stable").tolist():
+        load, owners[place] = loads[0]
+        heapq.heapreplace(loads, (load + int(lengths[rows[place]]), loads[0][1]))
+    return [rows[owners == hand] for hand in range(hands)]
 
 
 def little_padded(lengths: Rows) -> Iterator[Rows]:

@@ -196,6 +196,34 @@ def source_and_target(
     return (text or others)[0], (label or others)[-1]
 
 
+def matching_columns(table: Table, named: Sequence[str] | None) -> list[str]:
+    """One column of sentences, or two whose cells belong together. Images come first."""
+    if len(named or ()) > 2:
+        raise InputError("Name one column with --text, or two whose cells belong together.")
+    images = [name for name in named or table.columns if holds_pictures(table, name)]
+    if images and (named or is_of_images(table, None) or len(table.columns) == 2):
+        others = [name for name in named or table.columns if name not in images]
+        samples = _candidates(table, images)
+        prose = [name for name in samples if _is_prose(samples[name])]
+        tiers = (others if named else [], prose, list(samples))
+        return [images[0], *_first_tier(table, "text", 1, *tiers)]
+    if named:
+        return list(named)
+    lowered, samples = {name.lower(): name for name in table.columns}, _candidates(table, ())
+    for usual in (*_SOURCES_AND_TARGETS, ("anchor", "positive"), ("question", "answer")):
+        if lowered.keys() >= {*usual} and not _repeats(samples.get(lowered[usual[1]], [])):
+            return [lowered[name] for name in usual]
+    prose = [name for name, cells in samples.items() if _is_prose(cells) and not _repeats(cells)]
+    return prose if len(prose) == len(samples) == 2 else text_columns(table, None)
+
+
+def group_cells(tables: Sequence[Table], by: str) -> list[str]:
+    """Each row's value in a column. Unless one has that name, "file" gives its source."""
+    if by == "file" and by not in tables[0].columns:
+        return [table.source for table in tables for _ in range(len(table))]
+    return [cell.strip() for table in tables for cell in table.texts(by)]
+
+
 def label_columns(table: Table, named: Sequence[str] | None, text: Sequence[str]) -> list[str]:
     if named:
         listed = len(named) == 1 and named[0] not in table.columns

@@ -19,7 +19,7 @@ class Parallel(NamedTuple):
     sides: str  # where they came from, for people
 
 
-def _aligned(paths: Sequence[Any], options: Options) -> Table:
+def aligned(paths: Sequence[Any], options: Options) -> Table:
     tables = read_tables(paths, replace(options, lines=True))
     sources, targets = (table.cells("text") for table in tables)
     for lines in (sources, targets):  # an editor may have left empty lines at the end of one
@@ -33,7 +33,7 @@ def _aligned(paths: Sequence[Any], options: Options) -> Table:
     return Table(f"{paths[0]} and {paths[1]}", {"source": sources, "target": targets})
 
 
-def _unnested(table: Table) -> Table:
+def unnested(table: Table) -> Table:
     """Data sets on the hub hold each pair as {"translation": {"de": ..., "en": ...}}."""
     cells = table.cells("translation") if "translation" in table.columns else []
     nested = cells and all(isinstance(cell, dict) for cell in cells)
@@ -52,13 +52,13 @@ def read_parallel(
         raise InputError("A translation has one source (--text) and one target (--label).")
     paths = paths_in(data)
     if len(paths) == 2 and all(map(is_plain, paths)):
-        tables, names = [_aligned(paths, options)], ("source", "target")
+        tables, names = [aligned(paths, options)], ("source", "target")
         origins = [str(path) for path in paths]
     else:
         if len(paths) == 1 and suffix_of(paths[0]) and not known_format(paths[0]):
             raise InputError(f"{paths[0]} is one side. Give the sources' file, then the targets'.")
         tables = read_tables(data, replace(options, names=(*(text or ()), *(label or ()))))
-        tables = [*map(_unnested, tables)]
+        tables = [*map(unnested, tables)]
         if usual and not (text or label) and tables[0].columns.keys() >= {*usual}:
             names = usual
         else:

@@ -4,7 +4,7 @@ import json
 import math
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 from typing import Any
@@ -35,6 +35,13 @@ class Table:
         """A column as Python values."""
         column = self._column(name)
         return self._unguarded(column if isinstance(column, list) else column.to_pylist())
+
+    def without(self, names: Collection[str]) -> "Table":
+        return replace(self, columns={n: c for n, c in self.columns.items() if n not in names})
+
+    def rows(self, start: int, stop: int) -> "Table":
+        columns = {name: column[start:stop] for name, column in self.columns.items()}
+        return replace(self, columns=columns, first_row=self.first_row + start)
 
     def sample(self, name: str, count: int) -> list[Any]:
         """Up to `count` evenly spread cells, without converting the rest."""

@@ -79,6 +79,12 @@ class Tokenizer:
         if self._target is not None:
             (folder / TARGET_TOKENIZER).write_bytes(self._target)
 
+    def reading_whole(self, whole: bool) -> "Tokenizer":
+        """The same, but reading all of a long text or only its first window."""
+        other = object.__new__(type(self))  # a copy would parse the vocabulary again
+        vars(other).update(vars(self), framing=self.framing._replace(truncate=not whole))
+        return other
+
     def for_targets(self) -> "Tokenizer":
         return self if self._target is None else Tokenizer(self._target, self.framing)
 
@@ -96,6 +102,10 @@ class Tokenizer:
 
     def decode(self, ids: Sequence[int]) -> str:
         return str(self._backend.decode(list(ids), skip_special_tokens=True))
+
+    def spelled(self, ids: Iterable[int]) -> list[str]:
+        """Each token on its own; a special one is blank."""
+        return list(self._backend.decode_batch([[token] for token in ids]))
 
     @property
     def vocab_size(self) -> int:

@@ -32,6 +32,10 @@ def word_bounds(text: str) -> Bounds:
     return np.array(list(spans()), np.int64).reshape(-1, 2)
 
 
+def words_in(text: str) -> list[str]:
+    return [text[start:end] for start, end in word_bounds(text).tolist()]
+
+
 def is_punctuation(word: str) -> bool:
     return bool(_PUNCTUATION.fullmatch(word))
 

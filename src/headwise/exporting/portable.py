@@ -26,12 +26,13 @@ class _Calibrated(torch.nn.Module):
 
     def forward(
         self, input_ids: Tensor, attention_mask: Tensor, token_type_ids: Tensor | None = None
-    ) -> tuple[Tensor, Tensor]:
+    ) -> tuple[Tensor, ...]:
         ids, mask = input_ids.flatten(0, -2), attention_mask.flatten(0, -2)
         return self._outputs(self.model(ids, Padded(ids, mask, self._longest), token_type_ids))
 
-    def _outputs(self, logits: Tensor) -> tuple[Tensor, Tensor]:
-        card = self._card
+    def _outputs(self, logits: Tensor) -> tuple[Tensor, ...]:
+        if (card := self._card).only_embeds:
+            return (logits,)
         if card.task == "regress":
             scale, values = card.scale, logits[:, 0]
             if scale:
@@ -42,7 +43,7 @@ class _Calibrated(torch.nn.Module):
 
 
 class _CalibratedOnImages(_Calibrated):
-    def forward(self, pixel_values: Tensor) -> tuple[Tensor, Tensor]:  # type: ignore[override]
+    def forward(self, pixel_values: Tensor) -> tuple[Tensor, ...]:  # type: ignore[override]
         return self._outputs(self.model(pixel_values))
 
 
@@ -60,6 +61,7 @@ def _inputs(spec: ModelSpec) -> Inputs:
 def write_portable(model: Encoder, card: Card, tokenizer: Tokenizer, form: str, out: Path) -> None:
     inputs: Any = _inputs(model.spec)
     outputs = ["value" if card.task == "regress" else "probabilities", "logits"]
+    outputs = ["vectors"] if card.only_embeds else outputs
     kind = _CalibratedOnImages if tokenizer.image else _Calibrated
     calibrated = kind(model, card, tokenizer.framing.max_length)
     if form == "onnx":
@@ -72,7 +74,7 @@ def write_portable(model: Encoder, card: Card, tokenizer: Tokenizer, form: str, 
     else:
         (out / TOKENIZER).write_text(tokenizer.as_json(), encoding="utf-8")
     description: dict[str, Any] = {
-        "task": card.task,
+        "task": "embed" if card.only_embeds else card.task,
         "inputs": {
             name: [axis or size for axis, size in zip(axes, example.shape, strict=True)]
             for name, (example, axes) in inputs.items()
@@ -83,5 +85,9 @@ def write_portable(model: Encoder, card: Card, tokenizer: Tokenizer, form: str, 
         **card.model_dump(include={"window_sharpness", "scale"}),
         **card.calibration.model_dump(exclude={"fitted_on"}),
     }
+    if card.only_embeds:
+        kept = ("task", "inputs", "outputs", "max_length")
+        description = {key: description[key] for key in kept}
+        description["similarity_scale"] = card.similarity_scale
     text = json.dumps(description, ensure_ascii=False, indent=1) + "\n"
     (out / DESCRIPTION).write_text(text, encoding="utf-8")

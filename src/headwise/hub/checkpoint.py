@@ -2,7 +2,7 @@
 
 import pickle
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +13,11 @@ from torch import Tensor
 from headwise.data.patching import Patcher
 from headwise.data.tokenizing import Framing, Tokenizer
 from headwise.errors import InputError, listing
+from headwise.hub import clip
 from headwise.hub.families import FAMILIES
 from headwise.hub.family import Config, Family
-from headwise.hub.fetch import fetch, read_json, weight_files
-from headwise.hub.pooling import sentence_pooling
+from headwise.hub.fetch import ALIASES, fetch, read_json, weight_files
+from headwise.hub.sentences import sentence_pooling, stated_length
 from headwise.hub.tokenizer import read_tokenizer
 from headwise.hub.vision import PREPARING, PREPROCESSOR
 from headwise.models.encoder import Encoder
@@ -51,6 +52,7 @@ class Checkpoint:
     family: Family
     spec: ModelSpec
     labels: list[str]  # of its head for texts or for tokens, if it has one
+    partner: "Checkpoint | None" = None  # the second tower of a dual encoder
 
     def model(self) -> Encoder:
         """As published: with its head for labels or for writing, or else its pooling."""
@@ -60,6 +62,8 @@ class Checkpoint:
         if image := self.spec.encoder.image:
             return Patcher(image)
         own = Framing(self.spec.encoder.max_length, for_tagging=self.spec.pooling is None)
+        if not (self.spec.head or self.spec.words):
+            own = Framing(stated_length(self.folder, own.max_length), truncate=True)
         tokenizer = read_tokenizer(self.folder, framing or own)
         if tokenizer.vocab_size > self.spec.encoder.vocab_size:
             raise InputError(
@@ -67,6 +71,12 @@ class Checkpoint:
                 f"and the model only {self.spec.encoder.vocab_size:,}."
             )
         return tokenizer
+
+    def similarity_scale(self) -> float:
+        """Of a dual encoder."""
+        if clip.SCALE not in (stored := self._stored_tensors()):
+            raise InputError(f"{self.name} lacks the tensor {clip.SCALE!r}.")
+        return float(stored[clip.SCALE].exp())
 
     def with_words(self) -> ModelSpec | None:
         """The model with its head for the vocabulary, if that was published."""
@@ -95,6 +105,8 @@ class Checkpoint:
             weights[ours] = torch.cat(parts) if len(parts) > 1 else parts[0]
             if re.search(family.transposed, ours):
                 weights[ours] = weights[ours].T.contiguous()
+            if re.search(family.squeezed, ours) and weights[ours].numel() == like.numel():
+                weights[ours] = weights[ours].reshape(like.shape)
         passed_over = [family.unused, r"shared\.weight"]
         if spec.head is None:
             passed_over += [_TASK_HEADS, *(rf"{name}\." for name in family.head_modules.values())]
@@ -127,7 +139,7 @@ def _read_pickled(path: Path) -> dict[str, Tensor]:
 
 def open_checkpoint(name: str | Path) -> Checkpoint:
     """A folder or a hub name. Weights and tokenizer are read only when asked for."""
-    name = str(name)
+    name = str(name) if Path(name).is_dir() else ALIASES.get(str(name), str(name))
     folder, revision = fetch(name)
     if not (folder / "config.json").exists():
         raise InputError(f"{name} is not a model: it has neither headwise.json nor config.json.")
@@ -145,6 +157,9 @@ def open_checkpoint(name: str | Path) -> Checkpoint:
         config = Config(name, {**config.values, PREPARING: read_json(folder / PREPROCESSOR)})
     labels = _labels(config)
     try:
+        if family is clip.VISION:
+            first, second = (_tower(config, key, folder, revision) for key in clip.TOWERS)
+            return replace(first, partner=second)
         encoder = family.encoder(config)
         if labels:
             tagger = _is_for(config, "TokenClassification")
@@ -158,6 +173,15 @@ def open_checkpoint(name: str | Path) -> Checkpoint:
     except ValidationError as error:
         raise InputError(f"{name}: config.json is not valid: {describe(error)}") from None
     return Checkpoint(name, folder, revision, config, family, spec, labels)
+
+
+def _tower(whole: Config, key: str, folder: Path, revision: str | None) -> Checkpoint:
+    if _labels(whole):
+        raise InputError(f"{whole.source}: CLIP loads as a dual encoder, not as a classifier.")
+    family, config = clip.TOWERS[key], clip.tower_config(whole, key)
+    pooled = {"projection": config["projection_dim"], "normalize": True, **family.head(config)}
+    spec = ModelSpec(encoder=family.encoder(config), **pooled)
+    return Checkpoint(whole.source, folder, revision, config, family, spec, [])
 
 
 def _is_for(config: Config, job: str) -> bool:

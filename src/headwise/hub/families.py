@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from headwise.hub import clip
 from headwise.hub.family import Config, Family, block, their_activation
 from headwise.hub.generators import BART, GPT2, MARIAN, T5
 from headwise.hub.vision import DINOV2, SWIN, VIT
@@ -289,4 +290,5 @@ FAMILIES = {
     "vit": VIT,
     "dinov2": DINOV2,
     "swin": SWIN,
+    "clip": clip.VISION,
 }

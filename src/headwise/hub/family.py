@@ -13,6 +13,7 @@ _ACTIVATIONS = {
     "gelu_new": "gelu_tanh",
     "gelu_pytorch_tanh": "gelu_tanh",
     "linear": "linear",
+    "quick_gelu": "quick_gelu",
     "relu": "relu",
     "silu": "silu",
     "swish": "silu",
@@ -84,6 +85,7 @@ class Family:
     written_whole: Callable[[ModelSpec], dict[str, Any]] = lambda spec: {}  # for those two
     tensors: Mapping[str, str] = field(default_factory=dict)  # whose names do not follow a module's
     transposed: str = "(?!)"  # a pattern for our tensors that they store the other way round
+    squeezed: str = "(?!)"  # and for those that they store without our leading axes of one
     renamed: Callable[[str, EncoderSpec], str] = lambda name, spec: name  # after the tables
     reads_images: bool = False
 

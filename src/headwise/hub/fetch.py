@@ -12,12 +12,19 @@ from typing import Any
 from headwise import console
 from headwise.errors import InputError
 
+ALIASES = {
+    "english": "sentence-transformers/all-MiniLM-L6-v2",
+    "multilingual": "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+}
 WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 VOCABULARY_FILES = ("tokenizer.json", "vocab.txt", "merges.txt", "source.spm")
 _SMALL_FILE = re.compile(
-    r"((generation_|tokenizer_|preprocessor_|\d+_\w+/)?config|modules|(target_)?tokenizer|vocab)\.json"
+    r"((generation_|tokenizer_|preprocessor_|sentence_bert_|\d+_\w+/)?config|modules"
+    r"|config_sentence_transformers|(target_)?tokenizer|vocab)\.json"
     r"|(vocab|merges)\.txt|(source|target)\.spm"
 )
+# transformers leaves these out of the cache, and they say how to pool and how much to read.
+_OF_SENTENCES = ("modules.json", "sentence_bert_config.json")
 _PATIENCE_SECONDS = 8
 
 
@@ -50,8 +57,8 @@ def fetch(name: str) -> tuple[Path, str | None]:
     cached = Path(config).parent if isinstance(config, str) else None
     if cached and not _is_usable(cached):
         cached = None
-    # transformers leaves out modules.json, which says how to pool; None is "never asked for".
-    if cached and try_to_load_from_cache(name, "modules.json") is not None:
+    needed = _OF_SENTENCES if cached and (cached / "modules.json").exists() else _OF_SENTENCES[:1]
+    if cached and all(try_to_load_from_cache(name, file) is not None for file in needed):
         return cached, cached.name
     try:
         folder = _download(name)
@@ -84,8 +91,8 @@ def _download(name: str) -> Path:
         wanted = [*filter(_SMALL_FILE.fullmatch, files), *filter(weight_file.fullmatch, files)]
         if missing := [file for file in wanted if not (folder / file).exists()]:
             console.say(f"Downloading {name}.")
-        if "modules.json" not in files:
-            _mark_absent(folder, "modules.json")
+        for file in {*_OF_SENTENCES} - {*files}:
+            _mark_absent(folder, file)
         for file in missing:
             hf_hub_download(name, file, revision=folder.name)
         return folder

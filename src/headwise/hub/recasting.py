@@ -22,7 +22,7 @@ def cannot_express(
     return InputError(
         f"transformers has no class that expresses this model's {field} = {value!r}. "
         + advice
-        + "--format onnx and pt2 take any model with labels." * portable
+        + "--format onnx and pt2 take any model that does not write." * portable
     )
 
 

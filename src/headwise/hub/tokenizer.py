@@ -8,9 +8,10 @@ from tokenizers import Regex, decoders, models, normalizers, pre_tokenizers, pro
 from tokenizers.implementations.bert_wordpiece import BertWordPieceTokenizer
 from tokenizers.implementations.byte_level_bpe import ByteLevelBPETokenizer
 
-from headwise.data.tokenizing import TOKENIZER, Framing, Tokenizer
+from headwise.data.tokenizing import TARGET_TOKENIZER, TOKENIZER, Framing, Tokenizer
 from headwise.errors import InputError
 from headwise.hub.fetch import VOCABULARY_FILES, read_json
+from headwise.hub.sentences import as_it_reads
 
 
 def read_tokenizer(folder: Path, framing: Framing) -> Tokenizer:
@@ -18,11 +19,13 @@ def read_tokenizer(folder: Path, framing: Framing) -> Tokenizer:
         raise InputError(f"{folder} has no tokenizer: none of {', '.join(VOCABULARY_FILES)}.")
     try:
         if (folder / TOKENIZER).exists():
-            return Tokenizer.read(folder, framing)
+            if (folder / TARGET_TOKENIZER).exists():
+                return Tokenizer.read(folder, framing)
+            return Tokenizer(as_it_reads((folder / TOKENIZER).read_bytes(), folder), framing)
         if (folder / "source.spm").exists():
             source, target = (_from_pieces(folder, side) for side in ("source", "target"))
             return Tokenizer(source, framing, target)
-        return Tokenizer(_from_vocabulary(folder).to_str().encode(), framing)
+        return Tokenizer(as_it_reads(_from_vocabulary(folder).to_str().encode(), folder), framing)
     except Exception as error:  # tokenizers raises nothing more specific
         raise InputError(f"Cannot read the tokenizer in {folder}: {error}") from None
 
@@ -69,6 +72,8 @@ def _from_vocabulary(folder: Path) -> Any:
     bpe = ByteLevelBPETokenizer(
         str(folder / "vocab.json"), str(folder / "merges.txt"), prefix_space
     )
+    if "<|startoftext|>" in bpe.get_vocab():  # CLIP's, whose words end in a mark
+        raise ValueError(f"this vocabulary needs its {TOKENIZER}")
     if "<|endoftext|>" in bpe.get_vocab():  # GPT-2's, which puts nothing around a text
         bpe.add_special_tokens(["<|endoftext|>"])
         return bpe

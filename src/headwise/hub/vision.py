@@ -12,7 +12,7 @@ PREPROCESSOR = "preprocessor_config.json"
 PREPARING = "preprocessor"  # the key under which a `Config` holds that file
 _IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _REQUIRED = {"num_channels": 3, "qkv_bias": True}
-_SIZES = {"width": "hidden_size", "layers": "num_hidden_layers", "heads": "num_attention_heads"}
+SIZES = {"width": "hidden_size", "layers": "num_hidden_layers", "heads": "num_attention_heads"}
 
 
 def _square(config: Config, key: str) -> Any:
@@ -64,7 +64,7 @@ def preprocessor_config(image: ImageSpec) -> dict[str, Any]:
     }
 
 
-def _body(config: Config, eps: float, **own: Any) -> dict[str, Any]:
+def image_body(config: Config, eps: float, **own: Any) -> dict[str, Any]:
     preparing = _preparing(config)
     if "stages" not in own:
         own["grid"] = _square(config, "image_size") // preparing["patch"]
@@ -81,7 +81,7 @@ def _body(config: Config, eps: float, **own: Any) -> dict[str, Any]:
     }
 
 
-def _config(spec: EncoderSpec) -> dict[str, Any]:
+def image_config(spec: EncoderSpec) -> dict[str, Any]:
     image = spec.image
     assert image
     config = {
@@ -108,7 +108,7 @@ def _config(spec: EncoderSpec) -> dict[str, Any]:
 
 def _dinov2(config: Config) -> dict[str, Any]:
     hidden = int(config["hidden_size"] * config.get("mlp_ratio", 4))
-    return _body(config, 1e-6, gains=True) | {"feed_forward": hidden}
+    return image_body(config, 1e-6, gains=True) | {"feed_forward": hidden}
 
 
 def _swin(config: Config) -> dict[str, Any]:
@@ -119,7 +119,7 @@ def _swin(config: Config) -> dict[str, Any]:
     own = {"window": config["window_size"], "drop_path": config.get("drop_path_rate", 0.1)}
     sizes = {"width": width, "layers": sum(depths), "heads": heads[-1]}
     hidden = int(width * config.get("mlp_ratio", 4))
-    return _body(config, 1e-5, stages=depths, **own) | sizes | {"feed_forward": hidden}
+    return image_body(config, 1e-5, stages=depths, **own) | sizes | {"feed_forward": hidden}
 
 
 def _by_stage(name: str, spec: EncoderSpec) -> str:
@@ -154,9 +154,9 @@ _QKV = "attention.attention.query attention.attention.key attention.attention.va
 VIT = Family(
     classes="ViT",
     prefix="vit.",
-    fields=_SIZES | {"feed_forward": "intermediate_size"},
-    derived=lambda config: _body(config, 1e-12),
-    written=_config,
+    fields=SIZES | {"feed_forward": "intermediate_size"},
+    derived=lambda config: image_body(config, 1e-12),
+    written=image_config,
     tensors=_TOKENS,
     modules=_COMMON | block("encoder.layer.{n}", attention__qkv=_QKV, **_LAYER),
     head=lambda config: {"pooling": "first"},
@@ -169,9 +169,9 @@ VIT = Family(
 DINOV2 = Family(
     classes="Dinov2",
     prefix="dinov2.",
-    fields=_SIZES,
+    fields=SIZES,
     derived=_dinov2,
-    written=_config,
+    written=image_config,
     tensors=_TOKENS,
     modules=_COMMON
     | block(
@@ -199,7 +199,7 @@ SWIN = Family(
     prefix="swin.",
     fields={},
     derived=_swin,
-    written=_config,
+    written=image_config,
     modules=_COMMON
     | {
         "embeddings.norm": "embeddings.norm",

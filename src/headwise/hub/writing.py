@@ -1,18 +1,21 @@
 """Writes a folder that transformers loads with its own classes."""
 
 import json
+import math
 import re
 from pathlib import Path
 from typing import Any
 
+import torch
 from pydantic import ValidationError
 
 from headwise.data.tokenizing import TOKENIZER, Tokenizer
-from headwise.hub import generating, recasting
+from headwise.hub import clip, generating, recasting
 from headwise.hub.checkpoint import LOGIT_BIAS
 from headwise.hub.families import FAMILIES
 from headwise.hub.family import Config, Family, their_activation
 from headwise.hub.recasting import Weights, cannot_express
+from headwise.hub.sentences import sentence_files
 from headwise.hub.vision import PREPARING, PREPROCESSOR
 from headwise.models.encoder import Encoder
 from headwise.models.weights import tensors_of, write_tensors
@@ -36,10 +39,13 @@ _COMPARED = [
 ]
 
 
-def _config(kind: str, encoder: EncoderSpec) -> dict[str, Any]:
-    family = FAMILIES[kind]
+def _values(family: Family, encoder: EncoderSpec) -> dict[str, Any]:
     sizes = {theirs: getattr(encoder, ours) for ours, theirs in family.fields.items()}
-    return {"model_type": kind, **sizes, **family.written(encoder)}
+    return sizes | family.written(encoder)
+
+
+def _config(kind: str, encoder: EncoderSpec) -> dict[str, Any]:
+    return {"model_type": kind, **_values(FAMILIES[kind], encoder)}
 
 
 def _family_for(spec: ModelSpec) -> str:
@@ -58,17 +64,21 @@ def _family_for(spec: ModelSpec) -> str:
         found += [("words", spec.words, back.words)] * bool(spec.words)
         return [(name, ours) for name, ours, theirs in found if ours != theirs]
 
+    if spec.projection:
+        raise cannot_express("projection", spec.projection)
     kinds = [
         kind
         for kind, family in FAMILIES.items()
         if bool(family.decoder) == bool(spec.decoder) and not family.reads_images
     ]
     if image := spec.encoder.image:
+        if image.late_norm:
+            raise cannot_express("late_norm", True)
         kinds = ["swin" if image.stages else "dinov2" if image.gains else "vit"]
     nearest = min(kinds, key=lambda kind: len(lost(kind)))
     if fields := lost(nearest):
         advice = "Train with --arch gpt2 (causal) or --arch original to have one." * spec.generates
-        raise cannot_express(*fields[0], advice, spec.head is not None)
+        raise cannot_express(*fields[0], advice, not spec.generates)
     return nearest
 
 
@@ -134,6 +144,8 @@ def _for_text(spec: ModelSpec, card: Card) -> dict[str, Any]:
     config = _config(kind, spec.encoder) | family.written_whole(spec)
     if card.generation:
         config |= generating.model_config(card.generation, bool(spec.decoder))
+    if not spec.words and spec.pooling == "first_and_mean" and not spec.encoder.image:
+        raise cannot_express("pooling", spec.pooling)
     ending = family.words_class if spec.words else "Model"
     return config | {"architectures": [family.classes + ending]}
 
@@ -143,8 +155,12 @@ def _renamed(weights: Weights, family: Family, spec: ModelSpec) -> Weights:
     for name, weight in weights.items():
         theirs = family.their_names(name, spec)
         weight = weight.T if re.search(family.transposed, name) else weight
+        if re.search(family.squeezed, name):
+            weight = weight.squeeze()
         for their_name, part in zip(theirs, weight.chunk(len(theirs)), strict=True):
-            outside = name.startswith(("head.", "words.")) and not their_name.startswith("pooler.")
+            outside = name.startswith(
+                ("head.", "words.", "pooling.")
+            ) and not their_name.startswith("pooler.")
             part = part[None] if their_name == LOGIT_BIAS else part
             tensors[("" if outside else family.prefix) + their_name] = part.clone()
     return tensors
@@ -161,9 +177,53 @@ def write_checkpoint(model: Encoder, card: Card, tokenizer: Tokenizer, out: Path
         files = {PREPROCESSOR: config.pop(PREPARING), "config.json": config | {"dtype": "float32"}}
     else:
         files = _for_tokens(spec, card, tokenizer, config)
+        if not (spec.head or spec.words):
+            files |= sentence_files(spec, tokenizer.framing.max_length)
+    _write_files(files, tokenizer, out)
+
+
+def is_clip(specs: list[ModelSpec]) -> bool:
+    """Whether these are two towers that CLIP's config, read back, gives again."""
+    image = specs[0].encoder.image
+    return (
+        len(specs) == 2
+        and image is not None
+        and image.late_norm
+        and all(
+            spec.projection
+            and spec.pooling == family.head(Config("", {}))["pooling"]
+            and spec.encoder.model_dump(exclude={"image", "max_length"})
+            == family.encoder(
+                Config("clip", {"model_type": "clip"} | _values(family, spec.encoder))
+            ).model_dump(exclude={"image", "max_length"})
+            for spec, family in zip(specs, clip.TOWERS.values(), strict=True)
+        )
+    )
+
+
+def write_clip(towers: list[Encoder], card: Card, tokenizer: Tokenizer, out: Path) -> None:
+    """`tokenizer` is the second tower's."""
+    tensors = {clip.SCALE: torch.tensor(math.log(card.similarity_scale))}
+    config: dict[str, Any] = {"model_type": "clip", "architectures": ["CLIPModel"]}
+    for tower, (key, family) in zip(towers, clip.TOWERS.items(), strict=True):
+        tensors |= _renamed(tensors_of(tower), family, tower.spec)
+        config |= {key: _values(family, tower.spec.encoder)}
+    (start,), (end,) = tokenizer.around
+    config["text_config"] |= {"bos_token_id": start, "eos_token_id": end, "pad_token_id": end}
+    config["projection_dim"] = towers[0].spec.projection
+    write_tensors(tensors, out / WEIGHTS, {"format": "pt"})
+    files = {PREPROCESSOR: config["vision_config"].pop(PREPARING)}
+    files |= _for_tokens(towers[1].spec, card, tokenizer, config)
+    files["tokenizer_config.json"]["pad_token"] = files["tokenizer_config.json"]["eos_token"]
+    _write_files(files, tokenizer, out)
+
+
+def _write_files(files: dict[str, Any], tokenizer: Tokenizer, out: Path) -> None:
+    if not tokenizer.image:
         tokenizer.save(out)
         (out / TOKENIZER).write_text(tokenizer.as_json(), encoding="utf-8")
     for file, values in files.items():
+        (out / file).parent.mkdir(exist_ok=True)
         (out / file).write_text(json.dumps(values, indent=1) + "\n", encoding="utf-8")
 
 

@@ -160,7 +160,9 @@ def _first_width(spec: EncoderSpec, image: ImageSpec) -> int:
 def patches(spec: EncoderSpec, image: ImageSpec, dropouts: Dropouts) -> nn.PatchEmbeddings:
     width = _first_width(spec, image)
     normed = norm(spec, width) if spec.embedding_norm else None
-    return nn.PatchEmbeddings(width, image.patch, image.grid, normed, dropouts.hidden)
+    return nn.PatchEmbeddings(
+        width, image.patch, image.grid, normed, dropouts.hidden, image.late_norm
+    )
 
 
 def embeddings(

@@ -20,7 +20,8 @@ class Encoder(torch.nn.Module):
         self.spec = spec
         body, head = spec.encoder, spec.head
         self.embeddings, self.stack = self._body(body, dropouts)
-        self.pooling = nn.Pooling(spec.pooling or "mean", spec.normalize, spec.centre)
+        mapped = nn.Linear(spec.pooled_width, spec.projection, False) if spec.projection else None
+        self.pooling = nn.Pooling(spec.pooling or "mean", spec.normalize, spec.centre, mapped)
         self.head: torch.nn.Module = torch.nn.Identity()
         if head is not None:
             norm = building.norm(body) if head.norm else None
@@ -30,6 +31,12 @@ class Encoder(torch.nn.Module):
 
     def _body(self, body: EncoderSpec, dropouts: Dropouts) -> tuple[Any, nn.Stack]:
         return building.embeddings(body, dropouts), building.stack(body, dropouts)
+
+    def project(self, weight: Tensor) -> None:
+        """From now on, its pooled vectors are multiplied by `weight`."""
+        self.spec = self.spec.model_copy(update={"projection": len(weight)})
+        self.pooling.projection = nn.Linear(weight.shape[1], len(weight), False, device="meta")
+        self.pooling.projection.weight = torch.nn.Parameter(weight.to(self.device))
 
     @property
     def device(self) -> torch.device:

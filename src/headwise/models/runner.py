@@ -9,7 +9,7 @@ from torch import Tensor
 from headwise import nn
 from headwise.data.examples import Rows
 from headwise.data.patching import pixels_of
-from headwise.data.tokens import Runs, Windows
+from headwise.data.tokens import Windows
 from headwise.metrics.calibration import Floats
 from headwise.models.device import autocast
 from headwise.models.encoder import Encoder
@@ -35,13 +35,13 @@ def pack(
 def with_spare_rows(values: np.ndarray, layout: nn.Packed, filler: int) -> Tensor:
     filled = np.full(layout.tokens, filler, np.int64)
     filled[: len(values)] = values
-    return torch.from_numpy(filled).to(layout.positions.device)
+    return nn.sent(filled, layout.positions.device)
 
 
 def inputs_of(model: Encoder, batch: Windows) -> tuple[Tensor, nn.Packed | None, Tensor | None]:
     """What `model.features` takes."""
     if isinstance(model, ImageEncoder):
-        pixels = torch.from_numpy(pixels_of(batch, model.image)).to(model.device)
+        pixels = nn.sent(pixels_of(batch, model.image), model.device)
         return model.normalised(pixels), None, None
     lengths, types = sequences(batch, model.spec)
     ids, layout = pack(batch.ids, lengths, model.device)
@@ -68,16 +68,16 @@ def pool_windows(outputs: Tensor, counts: Rows, sharpness: float) -> Tensor:
     """`Codec.logits`, with a gradient."""
     if len(outputs) == len(counts):
         return outputs
-    owner = torch.from_numpy(np.repeat(np.arange(len(counts)), counts)).to(outputs.device)
-    sizes = torch.from_numpy(counts[:, None]).to(outputs)
+    owner = nn.sent(np.repeat(np.arange(len(counts)), counts), outputs.device)
+    sizes = nn.sent(counts[:, None], outputs.device, outputs.dtype)
 
     def mean(values: Tensor) -> Tensor:
         return values.new_zeros(len(counts), values.shape[1]).index_add(0, owner, values) / sizes
 
     if not sharpness:
         return mean(outputs)
-    highest = np.maximum.reduceat(outputs.detach().cpu().numpy(), Runs(counts).starts)
-    top = torch.from_numpy(highest).to(outputs)
+    lowest = outputs.new_full((len(counts), outputs.shape[1]), -torch.inf)
+    top = lowest.scatter_reduce(0, owner[:, None].expand_as(outputs), outputs.detach(), "amax")
     return top + mean((sharpness * (outputs - top[owner])).exp()).log() / sharpness
 
 

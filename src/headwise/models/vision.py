@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -30,7 +31,7 @@ class ImageEncoder(Encoder):
     def normalised(self, pixels: Tensor) -> Tensor:
         """From `[images, height, width, 3]` values of 0 to 255."""
         mean, deviation = (
-            torch.tensor(values, device=pixels.device)
+            nn.sent(np.array(values, np.float32), pixels.device)
             for values in (self.image.mean, self.image.deviation)
         )
         return ((pixels.float() / 255 - mean) / deviation).permute(0, 3, 1, 2)

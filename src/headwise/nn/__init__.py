@@ -20,6 +20,7 @@ from headwise.nn.kernels import (
     attention_weights,
     offsets,
     scaled_dot_product_attention,
+    sent,
 )
 from headwise.nn.layout import Layout, Padded
 from headwise.nn.mixers import FullAttention, Mixer
@@ -96,4 +97,5 @@ __all__ = [
     "record_attention",
     "register",
     "scaled_dot_product_attention",
+    "sent",
 ]

@@ -8,11 +8,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from headwise.nn import kernels
 from headwise.nn.kernels import Linear, attention_weights, scaled_dot_product_attention
 from headwise.nn.layout import Lanes, Layout, Padded, as_layout
 from headwise.nn.mixers import Bias, FullAttention, Mixer
-from headwise.nn.packed import same_owner
-from headwise.nn.positions import RelativePositions
+from headwise.nn.packed import Packed, same_owner
+from headwise.nn.positions import RelativePositions, RotaryPositions
 
 
 class _Heads(nn.Module):
@@ -64,18 +65,45 @@ class MultiHeadAttention(_Heads):
         self, x: Tensor, layout: Layout | Tensor | None = None, only: Tensor | None = None
     ) -> Tensor:
         """`only` are the rows of a packed `x` whose outputs are wanted."""
-        layout, mixer, mixed = as_layout(x, layout), self.mixer, []
+        layout, qkv = as_layout(x, layout), self.qkv(x)
+        joined = self._in_place(qkv, layout) if self._is_plain(layout) else None
+        joined = self._in_lanes(qkv, layout) if joined is None else joined
+        output: Tensor = self.out(joined if only is None else joined.index_select(0, only))
+        return output
+
+    def _is_plain(self, layout: Layout) -> bool:
+        """Whether these are packed tokens whose scores nothing masks, biases or drops."""
+        return (
+            isinstance(layout, Packed)
+            and layout.presence is None
+            and type(self.mixer) is FullAttention
+            and not (self.mixer.dropout and self.training)
+            and type(self.positions) in (RelativePositions, RotaryPositions)
+            and self.scaled
+        )
+
+    def _in_place(self, qkv: Tensor, layout: Layout) -> Tensor | None:
+        """None where no kernel can take packed tokens as they lie."""
+        qkv = qkv.unflatten(1, (3, self.heads, -1))
+        if not kernels.can_attend_packed(qkv, self.mixer.causal) or layout.bounds is None:
+            return None
+        if isinstance(self.positions, RotaryPositions):
+            lane = Lanes(qkv.permute(1, 2, 0, 3)[:, None].unbind(), None, layout.positions[None])
+            qkv = torch.cat(self._placed(lane)).permute(2, 0, 1, 3).contiguous()
+        mixed = kernels.packed_attention(qkv, layout.bounds, layout.longest, self.mixer.causal)
+        return mixed.flatten(1)
+
+    def _in_lanes(self, qkv: Tensor, layout: Layout) -> Tensor:
+        mixer, mixed = self.mixer, []
         by_mask = isinstance(mixer, FullAttention) and mixer.works_by_mask(layout.longest)
-        for n, lanes in enumerate(layout.split_heads(self.qkv(x), 3, self.heads, by_mask)):
+        for n, lanes in enumerate(layout.split_heads(qkv, 3, self.heads, by_mask)):
             q, k, v = self._placed(lanes)
             k, v = layout.with_past(k, v)
             if by_mask and isinstance(mixer, FullAttention):
                 mixed.append(mixer.masked(q, k, v, lanes.visible, self._bias(layout, n)))
             else:
                 mixed.append(self._mix_whole(q, k, v, lanes.visible, layout.may_pad_left))
-        joined = layout.join_heads(mixed, by_mask)
-        output: Tensor = self.out(joined if only is None else joined.index_select(0, only))
-        return output
+        return layout.join_heads(mixed, by_mask)
 
     def weights(self, x: Tensor, layout: Layout | Tensor | None = None) -> Tensor:
         """`[batch, heads, queries, keys]`, zero in the rows and columns of padding."""

@@ -14,16 +14,22 @@ from headwise.spec.settings import PoolingMode
 class Pooling(nn.Module):
     """`[batch, width]` from the real tokens of each sequence; zeros if it has none.
 
-    `centre` takes its own mean from each vector, and `normalize` then scales it to length one.
+    After any `projection`, `centre` takes its own mean from each vector, and `normalize` then
+    scales it to length one.
     """
 
     def __init__(
-        self, mode: PoolingMode = "mean", normalize: bool = False, centre: bool = False
+        self,
+        mode: PoolingMode = "mean",
+        normalize: bool = False,
+        centre: bool = False,
+        projection: nn.Module | None = None,
     ) -> None:
         super().__init__()
         if mode not in get_args(PoolingMode):
             raise ValueError(f"Pooling is one of {get_args(PoolingMode)}, not {mode!r}.")
         self.mode, self.normalize, self.centre = mode, normalize, centre
+        self.projection = projection or nn.Identity()
 
     def forward(self, x: Tensor, layout: Layout | Tensor | None = None) -> Tensor:
         layout = as_layout(x, layout)
@@ -32,6 +38,7 @@ class Pooling(nn.Module):
             pooled = self._pool(*layout.pad(x * shares)) / self._pool(*layout.pad(shares))
         else:
             pooled = self._pool(*layout.pad(x))
+        pooled = self.projection(pooled).to(pooled.dtype)
         if self.centre:
             pooled = pooled - pooled.mean(dim=-1, keepdim=True)
         return functional.normalize(pooled, dim=-1) if self.normalize else pooled
@@ -42,6 +49,9 @@ class Pooling(nn.Module):
         real = mask.unsqueeze(-1)
         if self.mode == "max":
             return x.masked_fill(~real, -torch.inf).amax(dim=1).masked_fill(~real.any(dim=1), 0)
+        if self.mode == "last":
+            seen = real.long().cumsum(dim=1)
+            return self._mean(x, real & (seen == seen[:, -1:]))
         if self.mode not in ("first", "first_and_mean"):
             return self._mean(x, real)
         first = real & (real.long().cumsum(dim=1) == 1)

@@ -4,8 +4,10 @@ Shapes: B batch, H heads, Q queries, K keys, D width of a head.
 """
 
 from contextlib import nullcontext
-from typing import Any
+from functools import cache
+from typing import Any, cast
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -17,6 +19,14 @@ _ONEDNN_IS_FASTER = (
 )
 # cuDNN, which is left out, builds a plan for each new shape.
 _FOR_ANY_SHAPE = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+
+
+def sent(array: np.ndarray, device: torch.device, dtype: torch.dtype | None = None) -> Tensor:
+    """A plain copy to a GPU would wait for all the work that is queued there."""
+    tensor = torch.from_numpy(array).to(dtype=dtype)
+    if device.type == "cuda":
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
 
 
 def _onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -156,3 +166,41 @@ def scaled_dot_product_attention(
         with sdpa_kernel(_FOR_ANY_SHAPE) if q.is_cuda else nullcontext():
             out = functional.scaled_dot_product_attention(q, k, v, bias, dropout)
     return out if has_keys is None else out * has_keys.to(out.dtype)
+
+
+def packed_attention(qkv: Tensor, bounds: Tensor, longest: int, causal: bool) -> Tensor:
+    """Flash attention within each sequence of `[tokens, 3, H, D]`, with no padding or mask."""
+    from torch.nn.attention.varlen import varlen_attn
+
+    (q, k, v), window = qkv.unbind(1), (-1, 0 if causal else -1)
+    mixed: Any = varlen_attn(q, k, v, bounds, bounds, longest, longest, window_size=window)
+    return cast(Tensor, mixed)
+
+
+def can_attend_packed(qkv: Tensor, causal: bool) -> bool:
+    sixteen_bits = qkv.is_cuda and qkv.dtype in (torch.bfloat16, torch.float16)
+    return sixteen_bits and packed_kernel_is_right(qkv.device, qkv.dtype, qkv.shape[-1], causal)
+
+
+@cache
+def packed_kernel_is_right(
+    device: torch.device, dtype: torch.dtype, head_width: int, causal: bool
+) -> bool:
+    """Builds of torch and GPUs differ in what they support, so it is tried, in both directions."""
+    with (
+        torch.inference_mode(False),
+        torch.enable_grad(),
+        torch.autocast(device.type, enabled=False),
+    ):
+        waves = torch.arange(11 * 6 * head_width, device=device).sin()
+        qkv = waves.view(11, 3, 2, head_width).to(dtype).requires_grad_()
+        each = (part.float().permute(1, 2, 0, 3)[:, None] for part in qkv.split([4, 7]))
+        parts = [scaled_dot_product_attention(q, k, v, causal=causal) for q, k, v in each]
+        results = [torch.cat(parts, dim=2)[0].transpose(0, 1)]
+        try:
+            bounds = torch.tensor([0, 4, 11], dtype=torch.int32, device=device)
+            results.append(packed_attention(qkv, bounds, 7, causal).float())
+            slopes = [torch.autograd.grad(out.square().sum(), qkv)[0].float() for out in results]
+        except (ImportError, RuntimeError, TypeError):
+            return False
+        return all(bool((a - b).norm() < 0.05 * a.norm()) for a, b in (results, slopes))

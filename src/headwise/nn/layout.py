@@ -23,6 +23,7 @@ class Layout(ABC):
     positions: Tensor  # each token's place in its sequence
     longest: int  # the length for which a mixer chooses its method
     starts: Tensor | None = None  # the row of each sequence's first token, where they are packed
+    bounds: Tensor | None = None  # those rows and the end, if no row is spare
     may_pad_left = False
     # For each packed token, how much it counts as a key and in a mean; 0 is as if it were deleted.
     presence: Tensor | None = None

@@ -2,12 +2,14 @@
 
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from headwise.nn.kernels import sent
 from headwise.nn.layout import Lanes, Layout, by_head
 
 _SHORTEST_LANE = 32
@@ -52,7 +54,12 @@ class Packed(Layout):
         real = np.arange(self.longest) < sizes[:, None]
         self._padded_tokens = self._tensor(starts[:, None] + np.arange(self.longest) * real)
         self._padded_mask = None if real.all() else self._tensor(real)
+        self._bounds = np.append(starts, len(self._sequence)).astype(np.int32)
         self._plans: dict[bool, _Plan] = {}
+
+    @cached_property
+    def bounds(self) -> Tensor | None:  # type: ignore[override]
+        return self._tensor(self._bounds) if self.tokens == len(self._sequence) else None
 
     def pad(self, x: Tensor) -> tuple[Tensor, Tensor | None]:
         rows = self._select(x, self._padded_tokens.flatten())
@@ -100,7 +107,7 @@ class Packed(Layout):
         return _Plan(shapes, self._tensor(token_of_slot), self._with_spare_rows(slots), runs)
 
     def _tensor(self, array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array).to(self._device)
+        return sent(array, self._device)
 
     def _with_spare_rows(self, array: np.ndarray) -> Tensor:
         return self._tensor(np.concatenate([array, np.zeros(self.tokens - len(array), np.int64)]))

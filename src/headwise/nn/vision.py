@@ -51,7 +51,8 @@ def resampled(positions: Tensor, rows: int, columns: int) -> Tensor:
 
 class PatchEmbeddings(nn.Module):
     """`[images, 3, height, width]` to a vector for each patch. With `grid`, as in ViT, a class
-    token leads and positions are added; without, as in Swin, a partial patch is padded."""
+    token leads and positions are added; without, as in Swin, a partial patch is padded.
+    With `late_norm`, as in CLIP, the norm follows the positions and stands in for a bias."""
 
     def __init__(
         self,
@@ -60,10 +61,11 @@ class PatchEmbeddings(nn.Module):
         grid: int | None = None,
         norm: nn.Module | None = None,
         dropout: float = 0.0,
+        late_norm: bool = False,
     ) -> None:
         super().__init__()
-        self.patch, self.lead = patch, int(grid is not None)
-        self.projection = nn.Conv2d(3, width, patch, patch)
+        self.patch, self.lead, self.late_norm = patch, int(grid is not None), late_norm
+        self.projection = nn.Conv2d(3, width, patch, patch, bias=not late_norm)
         self.norm, self.dropout = norm or nn.Identity(), Dropout(dropout)
         if grid is not None:
             self.class_token = nn.Parameter(torch.zeros(1, 1, width))
@@ -73,11 +75,11 @@ class PatchEmbeddings(nn.Module):
         if not self.lead and any(missing := [-side % self.patch for side in pixels.shape[2:]]):
             pixels = functional.pad(pixels, (0, missing[1], 0, missing[0]))
         patches = self.projection(pixels).to(pixels.dtype)
-        x = self.norm(patches.flatten(2).mT)
+        x = patches.flatten(2).mT if self.late_norm else self.norm(patches.flatten(2).mT)
         if self.lead:
             x = torch.cat([self.class_token.expand(x.shape[0], -1, -1), x], dim=1)
             x = x + resampled(self.positions, *patches.shape[2:])
-        output: Tensor = self.dropout(x).flatten(0, 1)
+        output: Tensor = self.dropout(self.norm(x) if self.late_norm else x).flatten(0, 1)
         return output
 
     def layout(self, pixels: Tensor, x: Tensor) -> Grid:

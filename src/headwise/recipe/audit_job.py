@@ -97,7 +97,9 @@ def _audit_pairs(
     }
     scored = None
     if model:
-        rows, provenance = unseen_rows(others or found.rows, model.splits, False)
+        rows, provenance = unseen_rows(
+            others or found.rows, model.splits, False, model.knows_its_rows
+        )
         scored = model, rows, model.answers(rows.texts)
         result |= translation_score(rows.labels, scored[2]) | provenance
         result["baselines"] = copying_score(rows.labels, rows.texts)
@@ -123,6 +125,7 @@ def audit_files(
         if isinstance(model, Generator) or (settings.task == "translate" and model is None):
             return _audit_pairs(data, test, model, out, settings)
         if model is not None:
+            model.check_head()
             settings = replace(settings, task=cast(TrainedTask, model.card.task))
         files = read_files((data, None, test), settings, model.card if model else None)
         if model is not None:

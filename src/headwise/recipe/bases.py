@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -15,6 +16,7 @@ from headwise.data.tokenizing import Tokenizer
 from headwise.data.vocabulary import learn_tokenizer
 from headwise.errors import InputError, listing
 from headwise.hub import Checkpoint, open_checkpoint
+from headwise.hub.fetch import ALIASES
 from headwise.models.building import Dropouts
 from headwise.models.encoder import Encoder
 from headwise.models.language import build
@@ -31,12 +33,12 @@ from headwise.training.adapters import check_adaptable
 
 # The default first; `--effort thorough` races them all.
 ENGLISH = (
-    "sentence-transformers/all-MiniLM-L6-v2",
+    ALIASES["english"],
     "sentence-transformers/all-mpnet-base-v2",
     "FacebookAI/roberta-base",
 )
 MULTILINGUAL = (
-    "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+    ALIASES["multilingual"],
     "sentence-transformers/paraphrase-multilingual-mpnet-base-v2",
     "FacebookAI/xlm-roberta-base",
 )
@@ -59,10 +61,7 @@ class Base:
 
     @property
     def address(self) -> str | None:
-        """What `--base` takes, from any folder."""
-        if isinstance(self.source, Checkpoint) and self.source.revision:
-            return self.source.name
-        return str(self.source.folder.resolve()) if self.source else None
+        return address_of(self.source)
 
     @property
     def name(self) -> str | None:
@@ -120,6 +119,13 @@ class Base:
         return self.model(settings, HeadSpec(outputs=outputs))
 
 
+def address_of(source: Checkpoint | SavedModel | None) -> str | None:
+    """What `--base` takes, from any folder."""
+    if isinstance(source, Checkpoint) and source.revision:
+        return source.name
+    return str(source.folder.resolve()) if source else None
+
+
 def _is_novice(source: Checkpoint | SavedModel | None) -> bool:
     """Whether it is new, or was only pretrained, from scratch, by headwise."""
     if not isinstance(source, SavedModel):
@@ -142,13 +148,15 @@ def _is_english(texts: list[str]) -> bool:
 
 def base_names(texts: list[str], settings: Settings) -> list[str]:
     """The checkpoints to try."""
-    if settings.base is not None:
-        _warn_if_unreadable(settings.base, texts)
-        return [settings.base]
-    names = ENGLISH if _is_english(texts) else MULTILINGUAL
+    if (named := settings.base) is not None:
+        _warn_if_unreadable(ALIASES.get(named, named), texts)
+        if named not in ALIASES or Path(named).is_dir():
+            return [named]
+    names = ENGLISH if (named == "english" if named else _is_english(texts)) else MULTILINGUAL
     names_to_try = list(names if settings.effort == "thorough" else names[:1])
     language = "English" if names is ENGLISH else "not all English"
-    console.say(f"The text is {language}; starting from {' or '.join(names_to_try)}.")
+    lead = "Starting" if named else f"The text is {language}; starting"
+    console.say(f"{lead} from {' or '.join(names_to_try)}.")
     return names_to_try
 
 
@@ -174,7 +182,7 @@ def choose_bases(
 ) -> list[Base]:
     """`saved` is `--base`, where that is a headwise model."""
     if pictures := pictures_in(texts):
-        return _image_bases(pictures, settings, saved)
+        return image_bases(pictures, settings, saved)
     if settings.image_size or settings.patch_size or settings.window_size:
         raise InputError("--image-size, --patch-size and --window-size are for images.")
     if settings.pairs and not isinstance(texts[0], Pair):
@@ -206,6 +214,7 @@ def choose_bases(
         _warn_if_unreadable(saved.manifest.origin.base, texts)
     bases = []
     for source in [saved] if saved else map(open_checkpoint, base_names(texts, settings)):
+        source = source.partner if source.partner and source.spec.encoder.image else source
         check_reads_text(start := source.spec, settings.base)
         if settings.arch:
             start = architecture.applied_to(start, settings.arch, window)
@@ -222,7 +231,7 @@ def check_reads_text(spec: ModelSpec, name: str | None) -> None:
         raise InputError(f"{name} reads images, and the data holds text.")
 
 
-def _image_bases(
+def image_bases(
     pictures: list[Picture], settings: Settings, saved: SavedModel | None
 ) -> list[Base]:
     def base(start: ModelSpec, source: Checkpoint | SavedModel | None) -> Base:

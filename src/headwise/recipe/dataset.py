@@ -14,6 +14,8 @@ from headwise.recipe.reading import Files
 from headwise.runtime.splits import NO_SPLITS, SplitRecord
 from headwise.spec.settings import Settings
 
+_FEWEST_PAIRS = 20
+
 
 @dataclass(frozen=True)
 class Dataset:
@@ -157,3 +159,45 @@ def _known_classes(validation: Examples, files: Files) -> Examples:
         f"Left out rows of --validation with labels that never train: {listing(sorted(unknown))}."
     )
     return validation.where(np.array([label not in unknown for label in validation.labels]))
+
+
+def divide_pairs(
+    rows: Examples, given: list[Examples | None], settings: Settings, earlier: SplitRecord
+) -> list[Examples]:
+    """The training pairs, and those for validation and, if `given` has a place for it, the test.
+    Twins stay together, and rows that `earlier` knows stay on their side."""
+    if len(np.unique(rows.hashes)) < _FEWEST_PAIRS:
+        raise InputError(
+            f"Training needs at least {_FEWEST_PAIRS} different rows, and many more to do well."
+        )
+    size = holdout_size(len(rows), max(given.count(None), 1), settings.holdout)
+    returning = np.isin(rows.hashes, earlier.held) & ~np.isin(rows.hashes, earlier.train)
+    train, sides = rows.where(~returning), []
+    if None in given:
+        train = train.with_extras(kin=families(train.texts))
+    for side, before in zip(given, (earlier.validation, earlier.test), strict=False):
+        if side is None:
+            trained = train.kin[np.isin(train.hashes, earlier.train)]
+            new = held = np.flatnonzero(~np.isin(train.kin, trained))
+            if len(new):
+                held = new[hold_out(train.kin[new], 0 * new, max(size, 1), settings.seed)[1]]
+            again = returning & np.isin(rows.hashes, before)
+            side = rows.where(again | np.isin(rows.numbers, train.numbers[held]))
+            train = train.take(np.delete(np.arange(len(train)), held))
+        if not len(side) or not len(train):
+            raise InputError(
+                f"No row can be held out. Give --validation{' and --test' * (len(given) > 1)}."
+            )
+        sides.append(side)
+    used = np.append(train.hashes, earlier.train)
+    validation = without_used(sides[0], used, "--validation", "trains the model")
+    if len(sides) == 1:
+        console.say(f"{len(train):,} rows train, and {len(validation):,} choose the model.")
+        return [train, validation]
+    used = np.concatenate([used, validation.hashes, earlier.validation])
+    test = without_used(sides[1], used, "--test", "trains or chooses it")
+    console.say(
+        f"{len(train):,} pairs train, {len(validation):,} choose the model, "
+        f"and {len(test):,} are kept for the score."
+    )
+    return [train, validation, test]

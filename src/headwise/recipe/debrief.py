@@ -12,6 +12,7 @@ from headwise.auditing.review import Check, Judged, Review
 from headwise.explaining.job import in_brief
 from headwise.loading import load_predictor
 from headwise.metrics.baselines import sample_of
+from headwise.recipe.alignment import MOST_LOST
 from headwise.recipe.context import Context
 from headwise.recipe.embedding import embedder, embedder_of
 from headwise.recipe.selection import Chosen
@@ -41,6 +42,8 @@ def debrief(
     review = Review(subject, model.codec, model, judged, list(curves.diagnose(report["training"])))
     if trial.base.source:
         review.findings += _retention(context, model, frozen, tuned)
+    if trial.alignment:
+        review.findings.append(forgetting.alignment(trial.alignment, MOST_LOST))
     more: dict[str, Check] = {
         "explanations": lambda: in_brief(model, scored.examples, judged.file, _EXPLAINED_CHARACTERS)
     }

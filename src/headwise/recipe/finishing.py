@@ -2,13 +2,14 @@
 
 from typing import Any
 
+from headwise.data.scripts import readable_scripts
 from headwise.recipe import abstaining, scoring
 from headwise.recipe.context import Context
 from headwise.recipe.selection import Chosen
 from headwise.runtime.evaluation import Scored
 from headwise.runtime.folder import Abstention, Card
 from headwise.runtime.predictor import Predictor
-from headwise.sources import Source
+from headwise.sources import SavedModel, Source
 
 
 def finish(context: Context, chosen: Chosen) -> tuple[Predictor, Scored, dict[str, Any]]:
@@ -19,7 +20,7 @@ def finish(context: Context, chosen: Chosen) -> tuple[Predictor, Scored, dict[st
     def model_with(rules: Abstention) -> Predictor:
         final = card.model_copy(update={"abstention": rules})
         parts = trial.base.tokenizer, dataset.record, chosen.prototypes
-        return Source(trial.model, final, *parts).predictor(vectors=True)  # for the reference
+        return Source(trial.model, final, *parts).predictor()
 
     predictor = model_with(Abstention(distance_limit=limit))
     predictor.answers(dataset.train.texts[:1])  # fails if the last step broke the weights
@@ -42,6 +43,7 @@ def finish(context: Context, chosen: Chosen) -> tuple[Predictor, Scored, dict[st
         **dataset.files.columns.model_dump(),
         **scoring.model_score(dataset, scored, predictor),
         **promised,
+        **({"alignment": trial.alignment} if trial.alignment else {}),
         "base": trial.base.name,
         "kept": "fine_tuned" if chosen.fine_tuned else "frozen_head",
         "training": scoring.training_record(dataset, trial),
@@ -60,4 +62,9 @@ def _final_card(context: Context, chosen: Chosen) -> tuple[Card, float | None]:
         calibration = inheritance.with_thresholds(calibration)
         # The old rows, which are not here, must not turn unfamiliar.
         limit = limit and max(limit, inheritance.card.abstention.distance_limit or 0)
-    return card.model_copy(update={"origin": origin, "calibration": calibration}), limit
+    changes: dict[str, Any] = {"origin": origin, "calibration": calibration}
+    if not base.tokenizer.image:
+        before = base.source.manifest.scripts if isinstance(base.source, SavedModel) else None
+        scripts = {*readable_scripts(base.tokenizer, context.dataset.train.texts), *(before or ())}
+        changes |= {"scripts": sorted(scripts), "keeps_alignment": chosen.trial.keeps_alignment}
+    return card.model_copy(update=changes), limit

@@ -90,7 +90,6 @@ def shrink_generator(
     longest, spec = original.tokenizer.framing.max_length, original.model.spec
     brief = exact.with_search(temperature=0, max_new_tokens=16)
     write_decoder(original.model, part, longest, lambda: brief.runner(brief.encode(TEXTS)))
-    original.tokenizer.save(part)
     shrunk = Generator(card, original.tokenizer, GraphDecoder(part, spec, "cpu", settings.threads))
     steps = (partial(first_step, model.runner.decoder, exact.rules) for model in (exact, shrunk))
     write_probes(part / folder.PROBES, original.tokenizer, *steps)
@@ -106,7 +105,6 @@ def shrink_generator(
             raise GuardError(report | {"chosen": None})
         del models
     del shrunk  # Windows cannot move a mapped file
-    name = folder.seal_part(staged, part.name)
-    sealed = folder.Part(folder=name, spec=spec, max_length=longest, weights="int8")
+    sealed = output.sealed_part(staged, "language_model", spec, original.tokenizer, weights="int8")
     output.publish(staged, card, {part.name: sealed}, original.splits, out)
     return report

@@ -18,12 +18,21 @@ from headwise.errors import InputError
 from headwise.runtime.files import replacing, write_text
 from headwise.spec.config import as_dict, seconds, validated
 from headwise.spec.settings import MACHINE, Plan, Settings
+from headwise.training import ranks
 from headwise.training.checkpoints import Checkpoints
 
 Arrays = dict[str, NDArray[Any]]
 _FILE = "journal.json"
 _MAY_CHANGE = {f.name for f in fields(Settings) if f.metadata.get("group") == MACHINE}
 _MAY_CHANGE |= {"time_limit", "encoding", "sheet", "header"}
+
+
+def _arrays_in(path: Path) -> Arrays | None:
+    try:
+        with np.load(path) as stored:
+            return dict(stored)
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile):
+        return None
 
 
 class Journal:
@@ -66,7 +75,13 @@ class Journal:
                 )
         return settings
 
+    def share(self) -> None:
+        """The other ranks learn what the first has read."""
+        self._stored = ranks.agreed(self._stored)
+
     def check_data(self, fingerprint: str) -> None:
+        if len({*ranks.gathered(fingerprint)}) > 1:
+            raise InputError("The ranks have read different data. Give each the same files.")
         if self._stored and self._stored["plan"]["data"] != fingerprint:
             raise InputError(
                 "Cannot resume: the data, with --validation and --test, is not what the run "
@@ -76,7 +91,6 @@ class Journal:
     def begin(self, settings: Settings, fingerprint: str, bases: list[list[str | None]]) -> None:
         if self._stored is None:
             self.discard()
-            self.folder.mkdir(parents=True)
             self.plan = Plan(fingerprint)
         elif self._stored["bases"] != bases:
             raise InputError(
@@ -96,11 +110,11 @@ class Journal:
     def remember(self, name: str, compute: Callable[[], Arrays]) -> Arrays:
         """The result of a stage, which is computed only if no earlier attempt finished it."""
         path = self.folder / f"{name}.npz"
-        try:
-            with np.load(path) as stored:
-                return dict(stored)
-        except (OSError, ValueError, EOFError, zipfile.BadZipFile):
-            arrays: dict[str, Any] = compute()
+        if (earlier := ranks.agreed(_arrays_in(path) if ranks.leads() else None)) is not None:
+            return earlier
+        arrays: dict[str, Any] = ranks.agreed(compute())
+        if not ranks.leads():
+            return arrays
         self._write()
         with replacing(path) as partial, partial.open("wb") as file:
             np.savez(file, **arrays)
@@ -111,12 +125,17 @@ class Journal:
         return Checkpoints(self.folder / stage, self._settings.checkpoint_seconds, self._write)
 
     def discard(self) -> None:
+        if not ranks.leads():
+            return
         (self.folder / _FILE).unlink(missing_ok=True)  # first, so half a folder is not resumed
         shutil.rmtree(self.folder, ignore_errors=True)
         with suppress(OSError):
             self.folder.parent.rmdir()  # only if it is empty
 
     def _write(self) -> None:
+        if not ranks.leads():
+            return
+        self.folder.mkdir(parents=True, exist_ok=True)
         state = {
             "settings": as_dict(self._settings),
             "bases": self._bases,

@@ -1,13 +1,16 @@
-"""What pretraining and translation share: their base, their loop and how they are saved."""
+"""What pretraining, dual encoders and translation share: the base, the loop and saving."""
 
 import math
 import shutil
 from collections.abc import Callable, Iterable
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from headwise import console, nn
 from headwise.data.tokenizing import Framing
@@ -16,9 +19,9 @@ from headwise.errors import InputError
 from headwise.hub import open_checkpoint
 from headwise.models import building
 from headwise.models.device import training_dtype
+from headwise.models.encoder import Encoder
 from headwise.models.language import LanguageModel
 from headwise.models.runner import best_token_budget
-from headwise.models.weights import tensors_of, write_tensors
 from headwise.recipe import output
 from headwise.recipe.bases import Base, check_reads_text, from_nothing, warn_if_capped
 from headwise.recipe.running import Run
@@ -31,11 +34,13 @@ from headwise.spec.architecture import Shape
 from headwise.spec.config import as_toml
 from headwise.spec.model import ModelSpec, WordHeadSpec
 from headwise.spec.settings import Revision, Settings
-from headwise.training import defaults
+from headwise.training import defaults, ranks
 from headwise.training.adapters import adapted, check_adaptable
-from headwise.training.loop import Loop, State, Task, row_order
+from headwise.training.loop import Loop, row_order
 from headwise.training.memory import fit_to_memory
 from headwise.training.pacing import Pacer
+from headwise.training.state import State
+from headwise.training.task import Task
 
 _SAVED_BYTES_PER_SECOND = 100e6
 _SUITED = {
@@ -99,43 +104,56 @@ def earlier_splits(base: Base) -> SplitRecord | None:
     return base.source.splits() if isinstance(base.source, SavedModel) else NO_SPLITS
 
 
+class Tower(NamedTuple):
+    base: Base
+    model: Encoder
+    token_ids: NDArray[np.int32] | None = None  # all that it will read, if no head writes the rest
+
+
 @dataclass
 class Fitting:
     run: Run
-    base: Base
-    model: LanguageModel
+    towers: list[Tower]
     task: Task
     fingerprint: str
 
+    @property
+    def base(self) -> Base:
+        return self.towers[0].base
+
     def fit(self, title: str, closing_tokens: int = 0, closing_seconds: float = 0.0) -> State:
         """The closing work is what must follow within the time limit."""
-        run, task, encoder = self.run, self.task, self.model.spec.encoder
+        run, task, encoder = self.run, self.task, self.base.spec.encoder
         run.journal.check_data(self.fingerprint)
-        run.journal.begin(run.settings, self.fingerprint, [self.base.identity(run.settings)])
+        bases = [tower.base.identity(run.settings) for tower in self.towers]
+        run.journal.begin(run.settings, self.fingerprint, bases)
         tokens, novice = int(task.lengths.sum()), self.base.is_novice
         self.settings = settings = defaults.for_language(run.settings, encoder, tokens, novice)
         assert settings.epochs and settings.learning_rate
         dtype = training_dtype(run.device, settings.mixed_precision, encoder)
         run.announce(dtype)
         if (deadline := run.journal.deadline()) is not None:
-            size = sum(weight.nbytes for weight in self.model.parameters())
+            size = sum(weight.nbytes for weight in task.model.parameters())
             deadline -= 1 + closing_seconds + size / _SAVED_BYTES_PER_SECOND
         steps = math.ceil(row_order(task.lengths, settings).steps_per_epoch * settings.epochs)
         # A narrow model needs more tokens at once to keep the kernels busy.
         wanted = settings.token_budget or best_token_budget(run.device) * (1 + 768 // encoder.width)
-        to_beat, before = math.inf, task.validate() if self.base.source else None
+        to_beat, before = math.inf, ranks.agreed(task.validate() if self.base.source else None)
         if before:
             console.say(f"Before training: validation {before}")
             to_beat = math.inf if settings.objective == "electra" else before.error
         torch.manual_seed(settings.seed)
-        with adapted(self.model, settings):
-            roomy = replace(settings, token_budget=wanted)
-            budget = fit_to_memory(self.model, roomy, task.longest_window, dtype)
+        with ExitStack() as stack:
+            roomy, budget = replace(settings, token_budget=wanted), wanted
+            for _, model, ids in self.towers:
+                stack.enter_context(adapted(model, settings, ids))
+                budget = min(budget, fit_to_memory(model, roomy, task.longest_window, dtype))
             closing = closing_tokens + task.validation_tokens * (1 + bool(settings.average))
             pacer = Pacer([Revision(0, steps, budget)], deadline, closing)
             checkpoints = run.journal.checkpoints("final")
             loop = Loop(task, settings, settings.learning_rate, dtype, pacer, checkpoints)
             state = loop.run(title, to_beat)
+        ranks.part_ways()
         if state.step < steps and not state.stopped:
             console.say(f"The time limit allowed {state.step:,} of {steps:,} steps.")
         if before and not state.best_step:
@@ -167,17 +185,16 @@ class Fitting:
             ancestors_recorded=recorded and (not earlier or earlier.ancestors_recorded),
         )
 
-    def save(self, out: Path, card: folder.Card, splits: SplitRecord, spec: ModelSpec) -> None:
-        staged, tokenizer = self.run.journal.folder / "model", self.base.tokenizer
-        shutil.rmtree(staged, ignore_errors=True)
-        (part := staged / "language_model").mkdir(parents=True)
-        tensors = tensors_of(self.model).items()
-        kept = {name: t for name, t in tensors if spec.words or not name.startswith("words.")}
-        write_tensors(kept, part / folder.WEIGHTS)
-        tokenizer.save(part)
-        name, length = folder.seal_part(staged, part.name), tokenizer.framing.max_length
-        sealed = folder.Part(folder=name, spec=spec, max_length=length)
-        output.publish(staged, card, {part.name: sealed}, splits, out)
-        recipe = as_toml(replace(self.settings, base=self.base.address), output.RECIPE_COMMENT)
+    def save(self, out: Path, card: folder.Card, splits: SplitRecord, *roles: folder.Role) -> None:
+        shutil.rmtree(staged := self.run.journal.folder / "model", ignore_errors=True)
+        parts = {
+            role: output.staged_part(staged, role, tower.model, tower.base.tokenizer)
+            for role, tower in zip(roles, self.towers, strict=False)
+        }
+        output.publish(staged, card, parts, splits, out)
+        output.forget_recipes(out)
+        second = self.towers[-1].base.address
+        second = None if second == self.base.address else second
+        settings = replace(self.settings, base=self.base.address, second_base=second)
+        recipe = as_toml(settings, output.RECIPE_COMMENT)
         write_text(run_folder(out) / "settings.toml", recipe)
-        (run_folder(out) / "replay.toml").unlink(missing_ok=True)

@@ -8,7 +8,9 @@ from typing import Any
 
 import torch
 
+from headwise.data.tokenizing import Tokenizer
 from headwise.errors import InputError
+from headwise.models.encoder import Encoder
 from headwise.models.weights import tensors_of, write_tensors
 from headwise.recipe.context import Context
 from headwise.recipe.journal import Journal
@@ -17,8 +19,10 @@ from headwise.recipe.trial import Trial
 from headwise.report.html import is_report
 from headwise.runtime import folder
 from headwise.runtime.files import refuse_overlap, write_text
+from headwise.runtime.prototypes import Prototypes
 from headwise.runtime.splits import SplitRecord, run_folder
 from headwise.spec.config import as_toml
+from headwise.spec.model import ModelSpec
 from headwise.spec.settings import Settings
 
 RECIPE_COMMENT = "Repeats this recipe, on any data: --config"
@@ -85,22 +89,42 @@ def publish(
             old.unlink()
 
 
+def sealed_part(
+    staged: Path, role: folder.Role, spec: ModelSpec, tokenizer: Tokenizer, **more: Any
+) -> folder.Part:
+    """Of the files in `staged / role`, and `tokenizer`."""
+    if role != "fallback":  # it reads its student's tokens
+        tokenizer.save(staged / role)
+    length, truncate = tokenizer.framing.max_length, tokenizer.framing.truncate
+    name = folder.seal_part(staged, role)
+    return folder.Part(folder=name, spec=spec, max_length=length, truncate=truncate, **more)
+
+
+def staged_part(
+    staged: Path,
+    role: folder.Role,
+    model: Encoder,
+    tokenizer: Tokenizer,
+    prototypes: Prototypes | None = None,
+) -> folder.Part:
+    (staged / role).mkdir(parents=True)
+    write_tensors(tensors_of(model), staged / role / folder.WEIGHTS)
+    if prototypes:
+        prototypes.save(staged / role / folder.PROTOTYPES)
+    return sealed_part(staged, role, model.spec, tokenizer)
+
+
+def forget_recipes(out: Path) -> None:
+    """Those of a model that was replaced."""
+    for recipe in ("settings.toml", "replay.toml"):
+        (run_folder(out) / recipe).unlink(missing_ok=True)
+
+
 def save(out: Path, context: Context, chosen: Chosen, card: folder.Card) -> None:
     trial = chosen.trial
-    weights = tensors_of(trial.model)
     run, staged = run_folder(out), context.journal.folder / "model"
     shutil.rmtree(staged, ignore_errors=True)
-    (staged / "classifier").mkdir(parents=True)
-    write_tensors(weights, staged / "classifier" / folder.WEIGHTS)
-    trial.base.tokenizer.save(staged / "classifier")
-    chosen.prototypes.save(staged / "classifier" / folder.PROTOTYPES)
-    framing = trial.base.tokenizer.framing
-    part = folder.Part(
-        folder=folder.seal_part(staged, "classifier"),
-        spec=trial.model.spec,
-        max_length=framing.max_length,
-        truncate=framing.truncate,
-    )
+    part = staged_part(staged, "classifier", trial.model, trial.base.tokenizer, chosen.prototypes)
     publish(staged, card, {"classifier": part}, context.dataset.record, out)
     settings = _resolved(context, trial)
     write_text(run / "settings.toml", as_toml(settings, RECIPE_COMMENT))
@@ -116,4 +140,5 @@ def save(out: Path, context: Context, chosen: Chosen, card: folder.Card) -> None
 def _resolved(context: Context, trial: Trial) -> Settings:
     """Columns that were worked out stay open, since new data may name them otherwise."""
     settings = trial.settings if context.fine_tunes else context.settings
-    return replace(settings, base=trial.base.address, plan=None)
+    guard = trial.keeps_alignment if trial.alignment else settings.keep_alignment
+    return replace(settings, base=trial.base.address, keep_alignment=guard, plan=None)

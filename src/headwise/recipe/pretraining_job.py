@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from headwise.data.reading import Options
 from headwise.errors import InputError
 from headwise.recipe import language, output
 from headwise.recipe.bases import Base, check_characters
+from headwise.recipe.contrast_job import train_dual_encoder
 from headwise.recipe.running import Request, Run, opened
 from headwise.runtime.files import scratch_beside
 from headwise.runtime.folder import Card
@@ -19,6 +21,7 @@ from headwise.runtime.splits import NO_SPLITS
 from headwise.spec.architecture import Shape
 from headwise.spec.search import Search
 from headwise.tasks.pretraining import OBJECTIVES
+from headwise.training import ranks
 
 TIME_LIMIT = "10m"
 _WINDOW = 128
@@ -27,13 +30,17 @@ _SHAPES: dict[str, Shape] = {"causal": "causal", "span": "encoder-decoder"}
 
 
 def pretrain_model(request: Request) -> dict[str, Any]:
-    with opened(request) as run, scratch_beside(request.out) as scratch:
+    # Beside the model where it can be, since a temporary folder may be small or in memory.
+    room: Any = scratch_beside(request.out) if ranks.leads() else TemporaryDirectory()
+    with opened(request) as run, room as scratch:
         if (settings := run.settings).objective is None:
             raise InputError(f"{request.out} has an unfinished run of `headwise train`.")
         if settings.time_limit is None and settings.epochs is None:
             console.say(f"Taking up to {TIME_LIMIT}; --time-limit or --epochs changes that.")
             run = run._replace(settings=replace(settings, time_limit=TIME_LIMIT))
-        return _pretrain(request, run, scratch)
+        if settings.objective == "contrastive":
+            return train_dual_encoder(request, run)
+        return _pretrain(request, run, Path(scratch))
 
 
 def _streams(
@@ -78,7 +85,7 @@ def _pretrain(request: Request, run: Run, scratch: Path) -> dict[str, Any]:
     )
     torch.manual_seed(settings.seed)
     task = OBJECTIVES[objective](model, base.tokenizer, streams, settings, rules.start)
-    fitting = language.Fitting(run, base, model, task, fingerprint)
+    fitting = language.Fitting(run, [language.Tower(base, model)], task, fingerprint)
     state = fitting.fit("Pretraining")
     splits, spec = language.earlier_splits(base) or NO_SPLITS, model.spec
     card = Card(labels=[], origin=fitting.origin(splits))
@@ -90,8 +97,9 @@ def _pretrain(request: Request, run: Run, scratch: Path) -> dict[str, Any]:
         job = "translate" if spec.decoder else "generate"
         card = card.model_copy(update={"task": job, "generation": rules})
     elif objective == "electra":  # which never trained that head
-        spec = spec.model_copy(update={"words": None})
-    fitting.save(request.out, card, splits, spec)
+        model.spec = spec.model_copy(update={"words": None})
+        del model.words
+    fitting.save(request.out, card, splits, "language_model")
     report = {
         "objective": objective,
         "tokens": len(streams[0]),

@@ -1,7 +1,7 @@
 """What every run that trains does first and last: the lock, the journal and the device."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,6 +18,7 @@ from headwise.runtime.files import locked
 from headwise.runtime.splits import run_folder
 from headwise.spec.config import seconds, validated
 from headwise.spec.settings import Settings
+from headwise.training import ranks
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,8 @@ class Run(NamedTuple):
     def announce(self, dtype: torch.dtype) -> None:
         threads = console.plural(torch.get_num_threads(), "CPU thread")
         where = threads if self.device.type == "cpu" else self.device
+        if (size := ranks.group.size) > 1:
+            where = f"{size} ranks, the first on {where}"
         console.say(f"Running on {where}, in {str(dtype).removeprefix('torch.')}.")
 
     def elapsed(self) -> float:
@@ -53,15 +56,22 @@ class Run(NamedTuple):
 @contextmanager
 def opened(request: Request) -> Iterator[Run]:
     out, settings = request.out, validated(request.given)
-    inputs = [path for source in (*request.sources, settings.base) for path in paths_in(source)]
+    inputs = [
+        path
+        for source in (*request.sources, settings.base, settings.second_base)
+        for path in paths_in(source)
+    ]
     journal = Journal(run_folder(out), request.started)
-    with locked(out.resolve()):
-        output.check_output(out, inputs, journal, request.resume, request.overwrite)
-        if request.resume and journal.exists:
-            settings = journal.resumed_settings(request.given)
-        elif request.resume:
-            console.say("There is no run to resume, so this one starts from the beginning.")
-        with borrowed_torch(settings.device, settings.threads) as device:
+    with locked(out.resolve()) if ranks.leads() else nullcontext():
+        if ranks.leads():
+            output.check_output(out, inputs, journal, request.resume, request.overwrite)
+            if request.resume and journal.exists:
+                settings = journal.resumed_settings(request.given)
+            elif request.resume:
+                console.say("There is no run to resume, so this one starts from the beginning.")
+        settings = ranks.agreed(settings)
+        journal.share()
+        with borrowed_torch(ranks.own_device(settings.device), settings.threads) as device:
             try:
                 yield Run(settings, journal, device)
             except InputError:

@@ -18,6 +18,7 @@ from headwise.runtime.evaluation import Scored
 from headwise.runtime.prototypes import Prototypes
 from headwise.runtime.running import warn_of_cuts
 from headwise.tasks.supervised import Encoded
+from headwise.training import ranks
 from headwise.training.pacing import share_of
 
 _RACE_HEAD_VECTORS = 4000
@@ -69,6 +70,7 @@ def by_validation(
     if context.fine_tunes:
         title = "Fine-tuning" if base.source else "Training"
         trial.fine_tune(title, deadline, _closing_tokens(context, encoded))
+    ranks.part_ways()
     logits = trial.validation_logits(held.tokens)
     codec = context.codec.calibrated(logits, validation, "validation")
     prototypes = trial.prototypes()
@@ -99,7 +101,7 @@ def _race(
         for index, base in enumerate(bases):
             until = share_of(end, _cost(base) / sum(map(_cost, bases[index:])))
             errors.append(journal.remember(f"race{index}", partial(heat, index, until))["error"])
-            if end is not None and time.monotonic() > end:
+            if ranks.agreed(end is not None and time.monotonic() > end):
                 break
         return {"errors": np.array(errors)}
 
@@ -174,6 +176,7 @@ def by_cross_validation(context: Context, bases: list[Base], deadline: float | N
     trial.fit_head(features=features(index))
     if kind == "tuned":
         trial.fine_tune("All rows", deadline, _closing_tokens(context, sides[index]))
+    ranks.part_ways()
     usual = None
     if (index, kind) in distances:
         usual = fitted.strangeness(

@@ -17,6 +17,7 @@ from headwise.loading import load_model
 from headwise.metrics.baselines import sample_of
 from headwise.models.device import borrowed_torch
 from headwise.recipe import output, refitting
+from headwise.recipe.embedder_shrinking import shrink_embedder
 from headwise.recipe.generator_shrinking import shrink_generator
 from headwise.recipe.journal import Journal
 from headwise.recipe.students import pretrained_student
@@ -82,6 +83,12 @@ def shrink_model(request: Request) -> Predictor | Generator:
             report = shrink_generator(
                 original, request.sources[:2], request.max_drop, settings, scratch, out
             )
+        elif original.card.only_embeds:
+            if request.student:
+                raise InputError("A model that only embeds gets int8, and no student.")
+            report = shrink_embedder(
+                original, request.sources, request.max_drop, settings, scratch, out
+            )
         else:
             if all(source is None for source in request.sources):
                 outcome = _without_data(original, scratch)
@@ -94,13 +101,12 @@ def shrink_model(request: Request) -> Predictor | Generator:
         report |= {
             "out": str(out),
             "bytes": sum(path.stat().st_size for path in out.glob("*-*/*")),
-            "original_bytes": sum(weight.nbytes for weight in original.model.parameters()),
+            "original_bytes": sum(w.nbytes for t in original.towers for w in t.model.parameters()),
             "seconds": time.monotonic() - request.started,
         }
         page = render_search(report, out.resolve().name) if report["candidates"] else None
         output.save_report(out, report, page)
-        for recipe in ("settings.toml", "replay.toml"):  # of a model that was replaced
-            (run_folder(out) / recipe).unlink(missing_ok=True)
+        output.forget_recipes(out)
     model = load_model(str(out), "cpu", settings.threads)
     model.report = report
     return model
@@ -158,7 +164,7 @@ def _search(request: Request, original: Source, scratch: Path) -> Outcome:
     }
     if best is None:
         raise GuardError(report)
-    runner = best.candidate.runner(outputs_for(original.card, vectors=True), settings.threads)
+    runner = best.candidate.runner(outputs_for(original.card), settings.threads)
     prototypes = predictor.prototypes
     if prototypes and best.number > 1:
         prototypes = refitting.fresh_prototypes(original, runner, rows.taught)
@@ -179,21 +185,17 @@ def _search(request: Request, original: Source, scratch: Path) -> Outcome:
 
 
 def _save(outcome: Outcome, original: Source, staged: Path, out: Path) -> None:
-    candidate, framing = outcome.candidate, original.tokenizer.framing
-    original.tokenizer.save(candidate.graph.folder)
+    candidate = outcome.candidate
     if outcome.prototypes and outcome.card.abstention.distance_limit is not None:
         outcome.prototypes.save(candidate.graph.folder / folder.PROTOTYPES)
     staged.mkdir()
     parts: dict[str, folder.Part] = {}
-    for name, graph in (("classifier", candidate.graph), ("fallback", candidate.fallback)):
+    graphs: dict[folder.Role, Any] = {"classifier": candidate.graph, "fallback": candidate.fallback}
+    for name, graph in graphs.items():
         if graph is not None:
             shutil.copytree(graph.folder, staged / name)  # Windows cannot move a mapped file
-            parts[name] = folder.Part(
-                folder=folder.seal_part(staged, name),
-                spec=graph.spec,
-                max_length=framing.max_length,
-                truncate=framing.truncate,
-                weights="int8",
-                sure_gap=None if parts else candidate.sure_gap,
+            gap, tokenizer = None if parts else candidate.sure_gap, original.tokenizer
+            parts[name] = output.sealed_part(
+                staged, name, graph.spec, tokenizer, weights="int8", sure_gap=gap
             )
     output.publish(staged, outcome.card, parts, outcome.record, out)

@@ -9,15 +9,13 @@ from headwise.data.examples import Examples, fingerprint
 from headwise.data.parallel import Parallel, read_parallel
 from headwise.data.reading import Options
 from headwise.data.sentences import sentences
-from headwise.data.splitting import hold_out, holdout_size
 from headwise.data.tokenizing import Tokenizer
 from headwise.data.tokens import Windows
-from headwise.data.twins import families
 from headwise.errors import InputError, listing
 from headwise.metrics.translation import copying_score, translation_score
 from headwise.recipe import language, output
 from headwise.recipe.bases import check_characters
-from headwise.recipe.dataset import without_used
+from headwise.recipe.dataset import divide_pairs
 from headwise.recipe.running import Request, Run
 from headwise.recipe.translation_report import review_translator
 from headwise.runtime.folder import Card, Columns, Generation
@@ -29,7 +27,6 @@ from headwise.spec.settings import Settings
 from headwise.tasks.translating import Pairs, Translating
 
 _WINDOW, _BEAMS = 512, 4
-_FEWEST_PAIRS = 20
 _VOCABULARY_CHARACTERS = 40_000_000
 _AUDIT_SECONDS_PER_PAIR = 3e-4
 
@@ -44,43 +41,6 @@ def read_sides(
     console.say(f"Read {count}: {data.sides}.")
     names = settings.text, settings.label, (data.text, data.label)
     return data, [s if s is None else read_parallel(s, options, *names).rows for s in sources[1:]]
-
-
-def _divide(
-    rows: Examples, given: list[Examples | None], settings: Settings, earlier: SplitRecord
-) -> list[Examples]:
-    """The training, validation and test pairs. Twins stay together, and rows that `earlier` knows
-    stay on their side."""
-    if len(np.unique(rows.hashes)) < _FEWEST_PAIRS:
-        raise InputError(
-            f"Training needs at least {_FEWEST_PAIRS} different pairs, and many more to do well."
-        )
-    size = holdout_size(len(rows), max(given.count(None), 1), settings.holdout)
-    returning = np.isin(rows.hashes, earlier.held) & ~np.isin(rows.hashes, earlier.train)
-    train, sides = rows.where(~returning), []
-    if None in given:
-        train = train.with_extras(kin=families(train.texts))
-    for side, before in zip(given, (earlier.validation, earlier.test), strict=True):
-        if side is None:
-            trained = train.kin[np.isin(train.hashes, earlier.train)]
-            new = held = np.flatnonzero(~np.isin(train.kin, trained))
-            if len(new):
-                held = new[hold_out(train.kin[new], 0 * new, max(size, 1), settings.seed)[1]]
-            again = returning & np.isin(rows.hashes, before)
-            side = rows.where(again | np.isin(rows.numbers, train.numbers[held]))
-            train = train.take(np.delete(np.arange(len(train)), held))
-        if not len(side) or not len(train):
-            raise InputError("No pair can be held out. Give both --validation and --test.")
-        sides.append(side)
-    used = np.append(train.hashes, earlier.train)
-    validation = without_used(sides[0], used, "--validation", "trains the model")
-    used = np.concatenate([used, validation.hashes, earlier.validation])
-    test = without_used(sides[1], used, "--test", "trains or chooses it")
-    console.say(
-        f"{len(train):,} pairs train, {len(validation):,} choose the model, "
-        f"and {len(test):,} are kept for the score."
-    )
-    return [train, validation, test]
 
 
 def _encode(
@@ -120,7 +80,7 @@ def train_translator(request: Request, run: Run) -> Generator:
     data, given = read_sides(request.sources, settings)
     saved = open_saved(settings.base) if settings.base else None
     earlier = (saved.splits() if saved else None) or NO_SPLITS
-    train, validation, test = _divide(data.rows, given, settings, earlier)
+    train, validation, test = divide_pairs(data.rows, given, settings, earlier)
     both = train.texts + train.labels
     stride = sum(map(len, both)) // _VOCABULARY_CHARACTERS + 1
     base = language.choose_base(settings, "encoder-decoder", _WINDOW, lambda: both[::stride])
@@ -134,7 +94,9 @@ def train_translator(request: Request, run: Run) -> Generator:
     held = _encode(validation, tokenizer, prefix, most, "validate")[0]
     model = language.language_model(base, settings).to(run.device)
     task = Translating(model, (pairs, held), train.numbers, first.start, settings.label_smoothing)
-    fitting = language.Fitting(run, base, model, task, fingerprint([data.rows, *given]))
+    fitting = language.Fitting(
+        run, [language.Tower(base, model)], task, fingerprint([data.rows, *given])
+    )
     searched = int(_BEAMS * len(test) * task.lengths.mean())
     auditing = 0 if settings.no_report else 2 + _AUDIT_SECONDS_PER_PAIR * len(data.rows)
     state = fitting.fit("Fine-tuning" if base.source else "Training", searched, 1 + auditing)
@@ -148,7 +110,7 @@ def train_translator(request: Request, run: Run) -> Generator:
         origin=fitting.origin(splits),
         generation=_rules(first, train, pairs[1], prefix),
     )
-    fitting.save(out, card, splits, model.spec)
+    fitting.save(out, card, splits, "language_model")
     translator = Source(model, card, tokenizer, splits).generator()
     outputs, kind = translator.answers(test.texts), "test_file" if given[1] else "held_out_rows"
     report = {

@@ -3,6 +3,7 @@
 import math
 import time
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,20 +15,21 @@ from headwise.data.tokens import Runs, Tokens
 from headwise.metrics.calibration import Floats
 from headwise.models.runner import TorchRunner
 from headwise.models.vision import jittered
+from headwise.recipe import alignment
 from headwise.recipe.bases import Base
 from headwise.recipe.context import Context
 from headwise.recipe.journal import Arrays
 from headwise.runtime.machine import return_freed_memory
 from headwise.runtime.prototypes import FEWEST_ROWS, Prototypes
-from headwise.runtime.running import run_all
 from headwise.spec.settings import Revision
 from headwise.tasks.linear_head import features_of, fit_linear_head, seconds_per_vector
 from headwise.tasks.supervised import Encoded, Supervised
-from headwise.training import defaults
-from headwise.training.adapters import adapted
-from headwise.training.loop import Loop, State, row_order
+from headwise.training import defaults, ranks
+from headwise.training.adapters import adapted, trained_weights
+from headwise.training.loop import Loop, row_order
 from headwise.training.memory import fit_to_memory
 from headwise.training.pacing import Pacer
+from headwise.training.state import State
 
 # Fine-tuning reads every row anyway, so more vectors for the head would only cost time.
 _HEAD_VECTORS = {True: 20_000, False: 200_000}
@@ -62,6 +64,8 @@ class Trial:
         )
         self.error = math.inf  # on validation, of the weights that the model now has
         self.head_error: float | None = None
+        self.keeps_alignment = alignment.is_guarded(base, self.settings)
+        self.alignment: dict[str, Any] | None = None  # what fine-tuning did to it
         self.frozen: tuple[Examples, Floats] | None = None  # the rows and vectors of the head
 
     def logits(self, tokens: Tokens) -> Floats:
@@ -72,7 +76,7 @@ class Trial:
         return best[1] if best and best[0] == self.error else self.logits(tokens)
 
     def features(self, tokens: Tokens) -> Floats:
-        return run_all(self._feature_runner(), tokens)
+        return ranks.run_all(self._feature_runner(), tokens)
 
     def _feature_runner(self) -> TorchRunner:
         return TorchRunner(self.model, self._context.dtype, "features")
@@ -143,12 +147,12 @@ class Trial:
         batches, done = [], 0
         budget = runner.token_budget * (4 if runner.image else 1)  # one runs while one is decoded
         with console.progress(f"Reading the {'images' if runner.image else 'texts'}") as advance:
-            for batch in within_budget(rows, tokens.text_lengths, budget):
-                batches.append(run_all(runner, tokens.take(batch)))
+            for batch in within_budget(rows, tokens.text_lengths, budget * ranks.group.size):
+                batches.append(ranks.run_all(runner, tokens.take(batch)))
                 done += len(batch)
                 advance(done, len(rows), "")
                 late = deadline is not None and time.monotonic() + fit_seconds[done - 1] > deadline
-                if done >= enough or (late and done >= classes):
+                if done >= enough or (ranks.agreed(late) and done >= classes):
                     break
         self._context.journal.plan.head_rows.pop(self._stage, None)
         if done < len(rows):
@@ -173,7 +177,9 @@ class Trial:
         read = [tokens.ids] + ([self._validation.tokens.ids] if self._validation else [])
         return_freed_memory()
         torch.manual_seed(settings.seed)  # LoRA draws its first weights
-        with adapted(self.model, settings, np.concatenate(read)):
+        watch = alignment.watch(self.model, self.base, self.keeps_alignment, self._stage == "final")
+        with adapted(self.model, settings, np.concatenate(read), self.keeps_alignment):
+            start = trained_weights(self.model) if self.keeps_alignment else {}
             budget = fit_to_memory(self.model, settings, self._task.longest_window, context.dtype)
             revisions = [Revision(0, steps, budget)]
             if settings.plan and self._stage in settings.plan.revisions:
@@ -191,11 +197,23 @@ class Trial:
             )
             self.state = loop.run(title, self.error)
             del loop  # its moments, before the table is merged
+            self.error = self.state.best_error
+            if watch and start:
+                self._pull_back(watch, start)
         return_freed_memory()
-        self.error = self.state.best_error
+        self.alignment = watch.outcome() if watch else None
         context.journal.plan.revisions[self._stage] = revisions
         if pacer.at(self.state.step).steps < steps and self._stage == "final":
             console.say(f"The time limit allowed {self.state.step:,} of {steps:,} steps.")
+
+    def _pull_back(self, watch: alignment.Watch, start: dict[str, torch.Tensor]) -> None:
+        if watch.pull_back(start) == 1 or not (result := ranks.agreed(self._task.validate())):
+            return
+        self.error = result.error
+        if self.head_error is not None and self.head_error <= result.error:
+            watch.undo(start)
+            self.error, self.state.best_step = self.head_error, 0
+        console.say(f"To keep languages aligned, {watch.kept:.0%} of the fine-tuning is kept.")
 
     def prototypes(self, features: Floats | None = None) -> Prototypes:
         """Of the present weights, from a few training rows of each class, tag or stratum."""

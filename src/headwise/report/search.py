@@ -57,8 +57,15 @@ def verdict(report: Mapping[str, Any]) -> str:
 
 
 def _guard_lines(guard: Mapping[str, Any], max_drop: float) -> Iterator[str]:
-    """Of a model that writes."""
+    """Of a model that writes or embeds."""
     before, after = guard["scores"]
+    if guard["metric"] == "cosine":
+        yield (
+            f"On {plural(guard['guard_rows'], 'row')}, the cosine of int8 vectors to fp32 "
+            f"is {after:.4f} on average and {guard['lowest']:.4f} at worst; --max-drop allows a "
+            f"mean of {1 - max_drop / 100:g}.\nIt ran {guard['speed_up']:.1f} times as fast."
+        )
+        return
     change = f"{metric_title(guard['metric'])} goes from {before:.2f} to {after:.2f} in int8"
     if guard["metric"] == "perplexity":
         yield f"The {change}: {guard['drop']:+.1f}%, where --max-drop allows {max_drop:g}%."

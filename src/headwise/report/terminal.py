@@ -29,6 +29,7 @@ _TITLES = {
     "rmse": "RMSE",
     "bleu": "BLEU",
     "chrf": "chrF",
+    "reverse_recall@1": "reversed recall@1",
 }
 _KEPT = {
     "fine_tuned": "fine-tuned",
@@ -38,6 +39,7 @@ _KEPT = {
 _BASELINES = {
     "majority": "commonest class",
     "mean": "the mean",
+    "random": "random vectors",
     "copy": "the source, copied",
     "tfidf": "TF-IDF from {rows}",
     "pixels": "plain pixels of {rows}",
@@ -96,6 +98,22 @@ def score_table(report: Mapping[str, Any]) -> list[list[str]]:
     return table
 
 
+def _group_table(report: Mapping[str, Any]) -> list[list[str]]:
+    (headline,), groups = report["intervals"], report["groups"]
+    metrics = [headline, *[name for name in report["metrics"] if name != headline][:1]]
+    reading = ["unknown words", "pieces a word"] * ("tokenizer" in groups[0])
+    names = [metric_title(headline), "95% interval", *map(metric_title, metrics[1:])]
+    table = [["", "rows", *names, "abstains", *reading]]
+    for group in groups:
+        first, *others = (shown_metric(name, group["metrics"][name]) for name in metrics)
+        ends = " to ".join(shown_metric(headline, end) for end in group["intervals"][headline])
+        counts = [group["group"] or "(blank)", f"{group['rows']:,}"]
+        table.append([*counts, first, ends, *others, f"{group['abstained']:.1%}"])
+        if read := group.get("tokenizer"):
+            table[-1] += [f"{read['unknown']:.1%}", f"{read['pieces_per_word']:.2f}"]
+    return table
+
+
 def score_lines(report: Mapping[str, Any]) -> Iterator[str]:
     if report["task"] == "generate":
         (low, high), metrics = report["intervals"]["perplexity"], report["metrics"]
@@ -117,6 +135,11 @@ def score_lines(report: Mapping[str, Any]) -> Iterator[str]:
             f"On the rest, {metric_title(metric)} is "
             f"{shown_metric(metric, answered['metrics'][metric])}."
         )
+    if "candidates" in report:
+        yield f"Each row's match was sought among {report['candidates']:,}."
+    if "groups" in report:
+        yield f"\nBy {printable(report['by'])}:"
+        yield from aligned(_group_table(report))
     if scheme := report.get("tag_scheme"):
         source = "character offsets" if scheme == "spans" else f"{scheme} tags"
         yield f"An entity is right if its start, end and type all are. They come from {source}."
@@ -150,7 +173,11 @@ def saved_line(report: Mapping[str, Any], out: object) -> str:
 
 
 def pretraining_lines(report: Mapping[str, Any], out: object) -> Iterator[str]:
-    yield f"On {plural(report['held_out_tokens'], 'held-out token')}, which also chose the weights:"
+    contrastive = report["objective"] == "contrastive"
+    unit = "row" if contrastive else "token"
+    held = plural(report[f"held_out_{unit}s"], f"held-out {unit}")
+    among = f", each of which seeks its match among {report['candidates']:,}" if contrastive else ""
+    yield f"On {held}{among}. They also chose the weights:"
     yield from aligned(
         [[name.replace("_", " "), f"{n:.3f}"] for name, n in report["metrics"].items()]
     )
@@ -158,7 +185,9 @@ def pretraining_lines(report: Mapping[str, Any], out: object) -> Iterator[str]:
     yield printable(
         f"Saved {report['parameters']:,} parameters to {out} after {report['seconds']:,.0f} s."
     )
-    if report["objective"] == "causal":
+    if contrastive:
+        yield printable(f"Use it: headwise embed {out} DATA --out vectors.npy")
+    elif report["objective"] == "causal":
         yield printable(f"Try it: headwise generate {out} --input TEXT")
     else:
         yield printable(f"Use it: headwise train DATA{task} --base {out} --out DIR")
@@ -169,6 +198,8 @@ def prediction_line(text: str, result: Mapping[str, Any]) -> str:
     prediction, certainty = result["prediction"], result["confidence"]
     if prediction is None:
         return f"\t\t(unreadable) {printable(text)}"
+    if result.get("keywords"):
+        prediction = f"{prediction} ({result['keywords']})"
     if isinstance(prediction, list):
         items = [
             f"{i['label']}: {i['text']}" if isinstance(i, dict) else str(i) for i in prediction

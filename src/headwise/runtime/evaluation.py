@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 from headwise import console
 from headwise.data.examples import Examples
 from headwise.data.labels import names_in, renamed, spelling_key
+from headwise.data.scripts import coverage_of, spread_sample
+from headwise.data.tokenizing import Tokenizer
 from headwise.errors import InputError
 from headwise.metrics.baselines import MOST_CHARACTERS, sample_of
 from headwise.metrics.calibration import Floats
@@ -18,6 +20,7 @@ from headwise.runtime.codecs import Codec
 from headwise.runtime.folder import Card, Reference
 from headwise.runtime.splits import SplitRecord
 
+_MOST_GROUPS = 500
 _NEED_NO_ROWS = ("majority", "mean")
 
 
@@ -40,9 +43,10 @@ class Scored:
         logits: Floats,
         distances: Floats | None,
         moments: Floats | None = None,
+        foreign: Sequence[str | None] = (),
     ) -> "Scored":
         answers, results = (read(logits, examples.texts) for read in (codec.answers, codec.decode))
-        abstention.mark(results, distances, codec.card.abstention)
+        abstention.mark(results, distances, codec.card.abstention, foreign)
         confidence = [result["confidence"] for result in results]
         return cls(
             examples,
@@ -92,6 +96,27 @@ class Scored:
         return codec.score(self.examples, self.answers) | {"answered": answered}
 
 
+def scores_by(
+    groups: Sequence[str], scored: Scored, codec: Codec, tokenizer: Tokenizer
+) -> list[dict[str, Any]]:
+    """For each value in `groups`, which has one for each scored row."""
+    members: dict[str, list[int]] = {}
+    for row, group in enumerate(groups):
+        members.setdefault(group, []).append(row)
+    if len(members) > _MOST_GROUPS:
+        raise InputError(f"--by makes {len(members):,} groups, and the limit is {_MOST_GROUPS}.")
+    found, abstains = [], scored.abstain
+    for group, rows in sorted(members.items()):
+        examples, answers = scored.examples.take(np.array(rows)), [scored.answers[n] for n in rows]
+        entry = {"group": group, "rows": len(rows), **codec.brief_score(examples, answers)}
+        entry["abstained"] = float(abstains[rows].mean())
+        if not tokenizer.image:
+            read = coverage_of(tokenizer, spread_sample(examples.texts))
+            entry["tokenizer"] = {key: read.mean(key) for key in ("unknown", "pieces_per_word")}
+        found.append(entry)
+    return found
+
+
 def outdone_by(score: dict[str, Any]) -> str | None:
     """The baseline that the model is no better than, if there is one."""
     ((metric, (low, _)),), ours = score["intervals"].items(), score["metrics"]
@@ -108,9 +133,11 @@ def outdone_by(score: dict[str, Any]) -> str | None:
 
 
 def unseen_rows(
-    examples: Examples, splits: SplitRecord | None, include_seen: bool
+    examples: Examples, splits: SplitRecord | None, include_seen: bool, complete: bool = True
 ) -> tuple[Examples, dict[str, Any]]:
-    """The rows to score, and the keys of the report that say what kind of rows they are."""
+    """The rows to score, and the keys of the report that say what kind of rows they are.
+    A record that is not `complete` lacks the rows of some ancestor."""
+    kind = "unseen_rows" if complete else "unchecked_rows"
     if splits is None:
         return examples, {"scored_on": "unchecked_rows", "seen_rows": None}
     seen = np.isin(examples.hashes, splits.seen)
@@ -124,7 +151,7 @@ def unseen_rows(
         )
     if count:
         console.warn(f"Left out {console.plural(count, 'row')} that trained or chose the model.")
-    return examples.where(~seen), {"scored_on": "unseen_rows", "seen_rows": count}
+    return examples.where(~seen), {"scored_on": kind, "seen_rows": count}
 
 
 def apart_from(train: Examples, scored: Examples) -> Examples:

@@ -32,7 +32,7 @@ from headwise.spec.parts import Spec
 from headwise.spec.search import Search
 from headwise.spec.settings import TaskName
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 MANIFEST = "headwise.json"
 WEIGHTS = "model.safetensors"
 PROTOTYPES = "prototypes.safetensors"
@@ -41,7 +41,7 @@ ENCODER_GRAPH = "encoder.onnx"
 PROBES = "probes.safetensors"
 _GRAPHS = [graph + ending for graph in (GRAPH, ENCODER_GRAPH) for ending in ("", ".data")]
 _FILES = (WEIGHTS, TOKENIZER, TARGET_TOKENIZER, PROTOTYPES, PROBES, *_GRAPHS)
-_PART = r"^(classifier|fallback|language_model)-[0-9a-f]{12}$"
+_PART = r"^(classifier|fallback|language_model|embedder|partner)-[0-9a-f]{12}$"
 
 
 class Part(Spec):
@@ -144,27 +144,38 @@ class Card(Spec):
     origin: Origin | None = None
     reference: Reference | None = None
     generation: Generation | None = None
+    scripts: list[str] | None = None  # that it can read; None leaves that to its vocabulary
+    keeps_alignment: bool = False  # whether its training guarded the alignment of languages
+    similarity_scale: PositiveFloat = 20.0  # turns the cosine of two vectors into a logit
+    keywords: list[list[str]] | None = None  # of each topic, where the labels are topics
 
     @property
     def only_embeds(self) -> bool:
-        """Whether it is a checkpoint without a head."""
+        """Whether it has no head."""
         return self.task == "classify" and not self.labels
+
+
+Role = Literal["classifier", "fallback", "language_model", "embedder", "partner"]
+_MAIN: tuple[Role, ...] = ("classifier", "language_model", "embedder")
 
 
 class Manifest(Card):
     format_version: int
-    parts: dict[Literal["classifier", "fallback", "language_model"], Part]
+    parts: dict[Role, Part]
 
     @property
     def main(self) -> Part:
-        return self.parts.get("classifier") or self.parts["language_model"]
+        return next(self.parts[role] for role in _MAIN if role in self.parts)
 
     @model_validator(mode="after")
     def _check_parts(self) -> Self:
-        first = self.parts.get("classifier") or self.parts.get("language_model")
-        if first is None or (first.sure_gap is None) == ("fallback" in self.parts):
+        if self.parts.keys().isdisjoint(_MAIN) or (self.main.sure_gap is None) == (
+            "fallback" in self.parts
+        ):
             raise ValueError("it needs a classifier, with a sure_gap if there is a fallback")
-        if first.spec.generates != (self.generation is not None):
+        if self.keywords is not None and len(self.keywords) != len(self.labels):
+            raise ValueError("it needs keywords for each topic")
+        if self.main.spec.generates != (self.generation is not None):
             raise ValueError("a model that writes needs rules for generation, and no other does")
         return self
 

@@ -7,7 +7,7 @@ from copy import copy
 from dataclasses import asdict, replace
 from itertools import islice
 from pathlib import Path
-from typing import IO, Any, Self
+from typing import IO, Any, NoReturn, Self
 
 import numpy as np
 
@@ -32,7 +32,7 @@ from headwise.runtime.splits import SplitRecord
 from headwise.spec.config import checked
 from headwise.spec.search import Search
 
-_READING = {"encoding", "sheet", "header"}
+_READING = {"encoding", "sheet", "header", "shard"}
 _TEXTS_AT_ONCE = 1024
 _SCORED_CONTEXT = 256
 
@@ -82,6 +82,14 @@ class Generator(Model):
     def generate(self, data: Any, **options: Any) -> list[str]:
         """What it writes for each row of a file, table or list of texts, or for one text."""
         return [row["prediction"] for row in self.predict(data, **options)]
+
+    def embed(self, *args: Any, **options: Any) -> NoReturn:
+        raise InputError(f"{self.name} writes text, and gives no vectors.")
+
+    embed_to = embed
+
+    def with_labels(self, *args: Any, **options: Any) -> NoReturn:
+        raise InputError(f"--labels is for a model that embeds, and {self.name} writes text.")
 
     def stream(self, data: Any, *, text: Names = None, **options: Any) -> Iterator[Any]:
         return Model.stream(self._taking(options), data, text=text, **options)
@@ -161,15 +169,14 @@ class Generator(Model):
         from headwise.metrics.translation import copying_score, translation_score
         from headwise.runtime.evaluation import unseen_rows
 
-        if options.pop("train", None) is not None:
-            raise InputError("--train is for the baselines of labels, and this model writes text.")
+        for name in ("train", "by", "labels", "template"):
+            if options.pop(name, None) is not None:
+                raise InputError(f"--{name} is for a model of labels, and this one writes text.")
         model = self._taking(options)
         if not self.translates:
             return perplexity_score(*self.losses(Corpus(data, Options(**options), as_names(text))))
         every, columns = self.labelled(data, text=text, label=label, **options)
-        rows, provenance = unseen_rows(every, self.splits, include_seen)
-        if provenance["scored_on"] == "unseen_rows" and not self.knows_its_rows:
-            provenance["scored_on"] = "unchecked_rows"
+        rows, provenance = unseen_rows(every, self.splits, include_seen, self.knows_its_rows)
         return {
             "rows": every.rows_read,
             **columns.model_dump(),

@@ -4,6 +4,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, NamedTuple
@@ -14,6 +15,7 @@ from headwise.data.examples import read_texts
 from headwise.data.picture_columns import as_images, check_read
 from headwise.data.pictures import pictures_in
 from headwise.data.reading import Options, known_format, read_chunks, read_tables
+from headwise.data.sharding import parse_shard, shard_of
 from headwise.data.table import Table, from_object
 from headwise.data.tokenizing import Tokenizer
 from headwise.data.writing import Chunks, check_output, write_results
@@ -42,12 +44,16 @@ class Given(list[str]):
 
 
 class Model(ABC):
-    """In its methods, `reading` is any of `encoding`, `sheet` and `header`."""
+    """In its methods, `reading` is any of `encoding`, `sheet` and `header`. Where it answers row
+    by row, `shard="1/4"` takes only the first quarter of the rows."""
+
+    _ACTIVITY = "Predicting"
 
     def __init__(
         self, card: Card, tokenizer: Tokenizer, runner: Runner, splits: SplitRecord | None
     ) -> None:
         self.card, self.tokenizer, self.runner, self.splits = card, tokenizer, runner, splits
+        self.name = "This model"  # for messages
         self.revision: str | None = None  # of a model from the hub
         self.report: dict[str, Any] | None = None  # set on a model that `train` or `shrink` returns
         self.insides: Callable[[], Insides] | None = None  # a shrunk model has none
@@ -65,6 +71,14 @@ class Model(ABC):
     @property
     def _what(self) -> str:
         return "images" if self.reads_images else "text"
+
+    def check_head(self) -> None:
+        if self.card.only_embeds:
+            raise InputError(
+                f"{self.name} has no head for labels, and does not write. `headwise embed` gives "
+                "its vectors, `predict --labels a,b,c` tells labels by their names, and "
+                "`headwise train DATA --base MODEL` teaches it yours."
+            )
 
     def predict(self, data: Any, *, text: Names = None, **reading: Any) -> list[Prediction]:
         """A prediction for each row of a file, table or list of texts, or for one text."""
@@ -100,7 +114,7 @@ class Model(ABC):
     def stream(self, data: Any, *, text: Names = None, **reading: Any) -> Iterator[Chunk]:
         """Runs of rows with their predictions, so that a file need not fit in memory."""
         rows = cut = 0
-        with console.progress("Predicting") as advance:
+        with console.progress(self._ACTIVITY) as advance:
 
             def counted(done: int) -> None:
                 advance(rows + done, None, "rows")
@@ -120,12 +134,16 @@ class Model(ABC):
         if isinstance(data, Given):
             yield Table("the request", {"text": data}), data
             return
-        source, options, columns = self._source(data), self._options(text, None, reading), None
-        for table in read_chunks(source, options) if isinstance(source, Path) else [source]:
-            if columns is None:
-                columns = self._text_columns(table, as_names(text))
-                if table is not source and len(table.columns) > 1:
-                    console.say(f"Reading {self._what} from {listing(columns)}.")
+        source, options = self._source(data), self._options(text, None, reading)
+        shard = None if reading.get("shard") is None else parse_shard(reading["shard"])
+        first = next(tables := chunks_of(source, options))
+        columns, tables = self._text_columns(first, as_names(text)), chain([first], tables)
+        if first is not source and len(first.columns) > 1:
+            console.say(f"Reading {self._what} from {listing(columns)}.")
+        if shard:
+            rows = sum(map(len, chunks_of(source, replace(options, silent=True))))
+            tables = shard_of(tables, rows, shard)
+        for table in tables:
             yield table, read_texts(table, columns, self.card.task, self.reads_images)
 
     def explain(self, data: Any, **options: Any) -> "Explanations":
@@ -135,6 +153,7 @@ class Model(ABC):
         """
         from headwise.explaining.job import explain
 
+        self.check_head()
         return explain(self, data, **options)
 
     def tables(
@@ -150,7 +169,7 @@ class Model(ABC):
     def _options(self, text: Names, label: Names, reading: dict[str, Any]) -> Options:
         own = self.card.columns
         expected = [*(as_names(text) or (own.text if own else ())), *as_names(label)]
-        return Options(names=tuple(expected), **reading)
+        return Options(names=tuple(expected), **{k: v for k, v in reading.items() if k != "shard"})
 
     def _source(self, data: Any) -> Path | Table:
         """A string is a text unless it is named like a data file and could be one."""
@@ -202,6 +221,10 @@ class Model(ABC):
     @abstractmethod
     def _example(self, text: str) -> Prediction:
         """A result that shows the keys and types of all those for texts like this one."""
+
+
+def chunks_of(source: Path | Table, options: Options) -> Iterator[Table]:
+    return read_chunks(source, options) if isinstance(source, Path) else iter([source])
 
 
 def as_names(names: Names) -> list[str]:

@@ -1,17 +1,21 @@
 """A model that gives labels, numbers or vectors, as users hold it, whatever runs it."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Collection, Iterator, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from headwise import console
 from headwise.data.batching import within_budget
-from headwise.data.columns import label_columns
+from headwise.data.columns import group_cells, label_columns
 from headwise.data.examples import Examples, labelled
 from headwise.data.labels import spelling_key
-from headwise.data.pictures import are_pictures, pictures_in, sizes_of
-from headwise.data.reading import CHUNK_ROWS
+from headwise.data.picture_columns import holds_pictures
+from headwise.data.pictures import are_pictures, is_image_name, pictures_in, sizes_of
+from headwise.data.reading import CHUNK_ROWS, Options
+from headwise.data.scripts import foreign_script, readable_scripts
 from headwise.data.tokenizing import Tokenizer
 from headwise.data.tokens import Tokens
 from headwise.errors import InputError, listing
@@ -19,13 +23,15 @@ from headwise.metrics.calibration import Floats
 from headwise.runtime import abstention
 from headwise.runtime.codecs import Prediction, codec_for
 from headwise.runtime.folder import Card, Columns
-from headwise.runtime.model import Model, Names, as_names, if_present
+from headwise.runtime.model import Chunk, Model, Names, as_names, chunks_of, if_present
 from headwise.runtime.prototypes import Prototypes
-from headwise.runtime.running import Runner, run_all, warn_of_cuts
+from headwise.runtime.running import Runner, check_finite, run_all, warn_of_cuts
 from headwise.runtime.splits import SplitRecord
 
 if TYPE_CHECKING:
+    from headwise.runtime.embedding import Embedder
     from headwise.runtime.evaluation import Scored
+    from headwise.runtime.naming import Labels
 
 _CHARACTERS_AT_ONCE = 1_000_000
 
@@ -57,13 +63,95 @@ class Predictor(Model):
         super().__init__(card, tokenizer, runner, splits)
         self.prototypes = None if card.abstention.distance_limit is None else prototypes
         self.codec = codec_for(card)
+        self.partner: Predictor | None = None  # the second tower of a dual encoder
+        self._warned_of: set[str | None] = {None}
 
     def __repr__(self) -> str:
+        if self.card.only_embeds:
+            return f"<headwise {'dual encoder' if self.partner else 'embedding model'}>"
         return f"<headwise {self.codec.kind}{': ' * bool(self.labels)}{listing(self.labels)}>"
 
     @property
     def labels(self) -> list[Any]:
         return self.codec.labels
+
+    def embed(self, data: Any, **options: Any) -> Floats:
+        """A vector for each row of `data`, which is as for `predict`. `options` are the flags of
+        `headwise embed`. One text gives one row."""
+        return self._embedder(data, options).array(data, **options)
+
+    def embed_to(self, data: Any, out: str | os.PathLike[str], **options: Any) -> int:
+        """Stream them to a .npy or Parquet file, and return how many there were."""
+        return self._embedder(data, options).predict_to(data, out, **options)
+
+    def _embedder(self, data: Any, options: dict[str, Any]) -> "Embedder":
+        """Takes its own out of `options`."""
+        from headwise.runtime.embedding import Embedder
+
+        tower = self._tower(data, options.pop("tower", None), options)
+        return Embedder(tower, options.pop("whole", False), options.pop("prefix", None))
+
+    def _tower(self, data: Any, asked: str | None, options: dict[str, Any]) -> "Predictor":
+        """Of images and text, the one that can read `data`."""
+        if asked not in (None, "first", "second") or (asked and not self.partner):
+            raise InputError("--tower is first or second, and is for a model with two towers.")
+        if self.partner is None or asked or not self.reads_images:
+            return self.partner if self.partner and asked == "second" else self
+        if isinstance(data, str) and not os.path.exists(data):  # noqa: PTH110 (never raises)
+            return self if is_image_name(data) else self.partner
+        reading = {key: options.get(key) for key in ("encoding", "sheet", "header")}
+        named = as_names(options.get("text"))
+        looking = Options(names=tuple(named), silent=True, **reading)  # type: ignore[arg-type]
+        table = next(chunks_of(self._source(data), looking))
+        images = any(holds_pictures(table, name) for name in named or table.columns)
+        return self if images else self.partner
+
+    def with_labels(self, labels: "Labels", template: str | None = None) -> "Predictor":
+        """A classifier that gives each row the label whose name is nearest to it."""
+        from headwise.runtime.embedding import Embedder
+        from headwise.runtime.naming import ByNames, described
+
+        if not self.card.only_embeds:
+            raise InputError(f"{self.name} has its own labels. --labels is for one that embeds.")
+        if (namer := self.partner or self).reads_images:
+            raise InputError(f"{self.name} reads only images, so it cannot read a label's name.")
+        texts = described(labels, template or ("a photo of a {}" if self.reads_images else "{}"))
+        names = Embedder(namer).vectors([*texts.values()])
+        card = self.card.model_copy(update={"labels": [*texts], "window_sharpness": 0.0})
+        runner = ByNames(self.runner, names, card.similarity_scale)
+        tokenizer = self.tokenizer if self.reads_images else self.tokenizer.reading_whole(True)
+        return Predictor(card, tokenizer, runner, self.splits)
+
+    def _naming(self, options: dict[str, Any]) -> "Predictor":
+        """Takes `labels` and `template` out of `options`."""
+        labels, template = options.pop("labels", None), options.pop("template", None)
+        if labels is None and template is not None:
+            raise InputError("--template goes with --labels.")
+        return self if labels is None else self.with_labels(labels, template)
+
+    def stream(self, data: Any, *, text: Names = None, **options: Any) -> Iterator[Chunk]:
+        (model := self._naming(options)).check_head()
+        return Model.stream(model, data, text=text, **options)
+
+    def predict_to(self, data: Any, out: str | os.PathLike[str], **options: Any) -> int:
+        return Model.predict_to(self._naming(options), data, out, **options)
+
+    @cached_property
+    def scripts(self) -> Collection[str]:
+        """Those that it can read."""
+        return self.card.scripts or readable_scripts(self.tokenizer)
+
+    def _foreign(self, texts: Sequence[str]) -> list[str | None]:
+        if self.reads_images:
+            return []
+        found = [foreign_script(text, self.scripts) for text in texts]
+        if new := {*found} - self._warned_of:
+            self._warned_of |= new
+            console.warn(
+                f"The model cannot read {' or '.join(sorted(map(str, new)))} script, and abstains "
+                "on such texts. One trained with --base multilingual reads most scripts."
+            )
+        return found
 
     def logits(self, texts: Sequence[str]) -> Floats:
         """Uncalibrated outputs: a row for each text, or for each of a tagger's units."""
@@ -76,7 +164,9 @@ class Predictor(Model):
     def judge(self, examples: Examples) -> "Scored":
         from headwise.runtime.evaluation import Scored
 
-        return Scored.of(self.codec, examples, *self.outputs(examples.texts))
+        return Scored.of(
+            self.codec, examples, *self.outputs(examples.texts), self._foreign(examples.texts)
+        )
 
     def evaluate(
         self,
@@ -86,25 +176,54 @@ class Predictor(Model):
         label: Names = None,
         train: Any = None,
         include_seen: bool = False,
+        by: str | None = None,
         **reading: Any,
     ) -> dict[str, Any]:
         """Score the rows of `data` that neither trained nor chose this model.
 
-        `train` is data for the baselines to learn from, since a model holds no rows.
+        `train` is data for the baselines to learn from, since a model holds no rows. `by` is a
+        column, or "file", whose groups are scored too. A model that only embeds is scored on
+        pairs, or with `labels` as in `with_labels`.
         """
-        from headwise.runtime.evaluation import apart_from, baseline_scores, unseen_rows
+        from headwise.runtime.evaluation import apart_from, baseline_scores, scores_by, unseen_rows
+        from headwise.runtime.matching import matching_score
 
-        every, columns = self.labelled(data, text=text, label=label, **reading)
-        rows, provenance = unseen_rows(every, self.splits, include_seen)
-        if provenance["scored_on"] == "unseen_rows" and not self.knows_its_rows:
-            provenance["scored_on"] = "unchecked_rows"
+        if self.card.only_embeds and reading.get("labels") is None:
+            if train is not None or by is not None:
+                raise InputError("--train and --by are for labels; give those with --labels.")
+            reading.pop("labels", None)
+            template, named = reading.pop("template", None), as_names(text) + as_names(label)
+            towers = self, self.partner or self
+            return matching_score(towers, data, Options(**reading), named, template, include_seen)
+        if (model := self._naming(reading)) is not self:
+            return model.evaluate(
+                data,
+                text=text,
+                label=label,
+                train=train,
+                include_seen=include_seen,
+                by=by,
+                **reading,
+            )
+        tables = self.tables(data, text, label, **reading)
+        groups = None if by is None else group_cells(tables, by)
+        apart = [by] if by and by in tables[0].columns and by not in as_names(label) else []
+        every, columns = self.labelled(
+            [table.without(apart) for table in tables], text=text, label=label
+        )
+        rows, provenance = unseen_rows(every, self.splits, include_seen, self.knows_its_rows)
         learned = None
         if train is not None:
             learned = apart_from(self.labelled(train, text=text, label=label, **reading)[0], rows)
+        scored, grouped = self.judge(rows), {}
+        if groups is not None:
+            own = [groups[number - 1] for number in rows.numbers]
+            grouped = {"by": by, "groups": scores_by(own, scored, self.codec, self.tokenizer)}
         return {
             "rows": every.rows_read,
             **columns.model_dump(),
-            **self.judge(rows).score(self.codec),
+            **scored.score(self.codec),
+            **grouped,
             **provenance,
             "baselines": baseline_scores(self.codec, [(learned, rows)]),
         }
@@ -113,6 +232,7 @@ class Predictor(Model):
         self, data: Any, *, text: Names = None, label: Names = None, **reading: Any
     ) -> tuple[Examples, Columns]:
         """The rows of `data` for this model's task, and the columns that they came from."""
+        self.check_head()
         card, tables = self.card, self.tables(data, text, label, **reading)
         own = card.columns.label_columns if card.columns else []
         named = as_names(label) or if_present(own, tables[0])
@@ -156,10 +276,7 @@ class Predictor(Model):
 
     def read(self, outputs: Floats, tokens: Tokens) -> Reading:
         """From the runner's `outputs` for `tokens`."""
-        if not np.isfinite(outputs).all():
-            raise InputError(
-                "The model gave a score that is not a number: its weights are damaged."
-            )
+        check_finite(outputs)
         logits = self.codec.logits(outputs[:, : len(self.codec.outputs)].copy(), tokens)
         if (vectors := self.vectors(outputs, tokens)) is None:
             return Reading(logits, None, None)
@@ -170,7 +287,7 @@ class Predictor(Model):
 
     def results(self, reading: Reading, texts: Sequence[str]) -> list[Prediction]:
         results = self.codec.decode(reading.logits, texts)
-        abstention.mark(results, reading.distances, self.card.abstention)
+        abstention.mark(results, reading.distances, self.card.abstention, self._foreign(texts))
         for n, picture in enumerate(pictures_in(texts) if self.reads_images else ()):
             if picture.fault:
                 results[n] = _unanswered(results[n])

@@ -12,6 +12,7 @@ from headwise.data.batching import evenly
 from headwise.data.examples import Rows
 from headwise.data.patching import decode_ahead
 from headwise.data.tokens import Runs, Windows
+from headwise.errors import InputError
 from headwise.metrics.calibration import Floats
 from headwise.runtime.folder import Card
 from headwise.spec.images import ImageSpec
@@ -31,12 +32,9 @@ class Runner(Protocol):
         """`alone` is false while other batches run beside this one."""
 
 
-def outputs_for(card: Card, vectors: bool = False) -> Outputs:
+def outputs_for(card: Card) -> Outputs:
     """Features are needed for a vector of each text, and to tell how unfamiliar it is."""
-    if card.only_embeds:
-        return "features"
-    wanted = (vectors and card.task != "tag") or card.abstention.distance_limit is not None
-    return "both" if wanted else "logits"
+    return "features" if card.only_embeds else "logits" if card.task == "tag" else "both"
 
 
 def sequences(batch: Windows, spec: ModelSpec) -> tuple[Rows, Rows | None]:
@@ -69,9 +67,19 @@ def run_all(runner: Runner, tokens: Windows) -> Floats:
             outputs = np.concatenate(list(pool.map(partial(runner, alone=False), every)))
     else:
         outputs = np.concatenate(list(map(runner, windows)))
-    order = np.concatenate(batches)
+    return in_order(outputs, np.concatenate(batches), tokens)
+
+
+def in_order(outputs: Floats, order: Rows, tokens: Windows) -> Floats:
+    """`outputs` are those of the windows in `order`."""
     back = np.argsort(order)
     return outputs[back if len(outputs) == len(back) else Runs(tokens.lengths[order]).places(back)]
+
+
+def check_finite(outputs: Floats) -> Floats:
+    if not np.isfinite(outputs).all():
+        raise InputError("The model gave a score that is not a number: its weights are damaged.")
+    return outputs
 
 
 def warn_of_cuts(cut: int, rows: int, max_length: int) -> None:

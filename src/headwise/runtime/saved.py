@@ -1,7 +1,8 @@
 """A headwise folder, opened. Its files are read only when asked for."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 
 from headwise.data.patching import Patcher
 from headwise.data.tokenizing import Framing, Tokenizer
@@ -22,10 +23,16 @@ def framing_for(spec: ModelSpec, max_length: int, truncate: bool) -> Framing:
 class Saved:
     folder: Path
     manifest: Manifest
+    second: bool = False  # whether it stands for a dual encoder's second tower
 
     @property
     def part(self) -> Part:
-        return self.manifest.main
+        return self.manifest.parts["partner"] if self.second else self.manifest.main
+
+    @property
+    def partner(self) -> Self | None:
+        has_one = "partner" in self.manifest.parts and not self.second
+        return replace(self, second=True) if has_one else None
 
     @property
     def spec(self) -> ModelSpec:

@@ -14,9 +14,7 @@ from headwise.runtime.running import Outputs, Runner, outputs_for
 from headwise.runtime.saved import Saved
 
 
-def open_shrunk(
-    saved: Saved, device: str, threads: int | None, vectors: bool
-) -> Predictor | Generator:
+def open_shrunk(saved: Saved, device: str, threads: int | None) -> Predictor | Generator:
     if rules := saved.manifest.generation:
         decoder = GraphDecoder(saved.part_folder, saved.spec, device, threads)
         check_probes(saved.part_folder / PROBES, partial(first_step, decoder, rules))
@@ -29,8 +27,11 @@ def open_shrunk(
         return runner
 
     manifest = saved.manifest
-    runner = checked(saved.part, outputs_for(manifest, vectors))
+    runner = checked(saved.part, outputs_for(manifest))
     if (gap := saved.part.sure_gap) is not None:
         fallback = checked(manifest.parts["fallback"], "logits")
         runner = Cascade(runner, fallback, len(manifest.labels), gap)
-    return Predictor(manifest, saved.tokenizer(), runner, saved.splits(), saved.prototypes())
+    model = Predictor(manifest, saved.tokenizer(), runner, saved.splits(), saved.prototypes())
+    if second := saved.partner:
+        model.partner = Predictor(manifest, second.tokenizer(), checked(second.part, "features"))
+    return model

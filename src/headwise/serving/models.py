@@ -31,6 +31,7 @@ class Served:
     canary: dict[str, Any] = field(default_factory=dict)
     refused_replacement: str | None = None  # the version that did not load
 
+    partner: "Served | None" = None  # the second tower of a dual encoder
     _searches: dict[str, Generator] = field(default_factory=dict)
 
     @property
@@ -49,14 +50,19 @@ class Served:
             self._searches.clear()
         return self._searches.setdefault(repr(writer.rules.search), writer)
 
+    def towers(self, asked: str | None) -> list["Served"]:
+        if self.partner is None or asked == "first":
+            return [self]
+        return [self.partner] if asked else [self, self.partner]
+
     @property
     def task(self) -> str:
         card = self.model.card
         return "embed" if card.only_embeds else card.task
 
     @property
-    def job(self) -> tuple[str, bool, bool]:
-        return self.task, self.reads_pairs, self.model.reads_images
+    def job(self) -> tuple[str, bool, bool, bool]:
+        return self.task, self.reads_pairs, self.model.reads_images, self.partner is not None
 
     @property
     def reads_pairs(self) -> bool:
@@ -69,6 +75,10 @@ def _open(name: str, source: str, load: Loader) -> Served:
     model = load(source)
     if version != version_of(Path(source).expanduser()):  # replaced meanwhile
         return _open(name, source, load)
+    return _warmed(name, (version or model.revision or "unknown")[:12], model)
+
+
+def _warmed(name: str, version: str, model: Predictor | Generator) -> Served:
     runner: Runner = model.runner
     if isinstance(model, Generator):
         brief = model.with_search(max_new_tokens=1)
@@ -77,9 +87,10 @@ def _open(name: str, source: str, load: Loader) -> Served:
         tokens = encoded = model.tokenizer.encode(made_up(model.tokenizer)[:1])
         model.read(run_all(runner, encoded), encoded)
     runner(tokens, alone=False)  # opens now whatever it would open under load
-    return Served(
-        name, (version or model.revision or "unknown")[:12], model, DriftWatch(name, model.card)
-    )
+    served = Served(name, version, model, DriftWatch(name, model.card))
+    if isinstance(model, Predictor) and model.partner:
+        served.partner = _warmed(name, version, model.partner)
+    return served
 
 
 def _files(folder: Path) -> object:
@@ -106,11 +117,16 @@ class Models:
         self._tried: dict[str, object] = {}
         self.served = {name: _open(name, source, load) for name, source in self._sources.items()}
 
-    def pick(self, name: str | None, tasks: Sequence[str], images: bool = False) -> Served:
+    def pick(
+        self, name: str | None, tasks: Sequence[str], images: bool = False, tower: str | None = None
+    ) -> Served:
         """Without a name, the first model of one of `tasks`. To embed, one made for it leads."""
         if name is not None and name not in self.served:
             raise Refusal(404, f"There is no such model; there is {listing(self.served)}.")
         choices = list(self.served.values()) if name is None else [self.served[name]]
+        if tower not in (None, "first", "second"):
+            raise Refusal(422, "tower is first or second.")
+        choices = [side for served in choices for side in served.towers(tower)]
         choices.sort(key=lambda served: served.model.reads_images != images)
         if fitting := [served for served in choices if served.task in tasks]:
             return min(fitting, key=lambda served: tasks[0] == "embed" != served.task)

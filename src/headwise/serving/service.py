@@ -19,6 +19,7 @@ from headwise.data.tokens import Tokens, Windows
 from headwise.errors import InputError
 from headwise.metrics.calibration import Floats
 from headwise.runtime.codecs import Prediction
+from headwise.runtime.embedding import text_vectors
 from headwise.runtime.model import Given
 from headwise.runtime.running import Runner
 from headwise.serving.batching import Batcher
@@ -61,7 +62,8 @@ class Service:
 
     def pick(self, request: Request, tasks: Sequence[str], name: str | None = None) -> Served:
         uploads = request.headers.get("content-type", "").startswith(("image/", "multipart/"))
-        served = self.models.pick(request.path_params.get("name", name), tasks, uploads)
+        name, tower = request.path_params.get("name", name), request.query_params.get("tower")
+        served = self.models.pick(name, tasks, uploads, tower)
         request.scope["served"] = served
         return served
 
@@ -177,6 +179,8 @@ class Service:
             if model.card.reference:
                 answers = model.codec.answers(reading.logits, texts)
                 served.drift.note(texts, answers, [row["confidence"] for row in results], vectors)
+        elif vectors is not None:
+            vectors = text_vectors(outputs[:, -vectors.shape[1] :], tokens)
         self._note(served, texts, results)
         return Answers(results, reading.logits, vectors, len(tokens.ids))
 

@@ -22,6 +22,7 @@ Knobs = TypeVar("Knobs", Settings, ServerSettings, Search)
 _adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)
 _DEFAULTS: dict[str, dict[str, Any]] = {
     "translation": {"beta2": 0.98, "dropout": 0.1, "average": 0.15, "patience": 0},
+    "contrast": {"beta2": 0.98, "patience": 0},
     "pretraining": {
         "beta2": 0.98,
         "dropout": 0.0,
@@ -74,7 +75,7 @@ def gather(config: Path | None, keywords: Mapping[str, Any]) -> dict[str, Any]:
     for key in ("text", "label"):
         if isinstance(given.get(key), str):
             given[key] = [given[key]]
-    for key in ("base", "arch", "time_limit", "sheet", "retain"):
+    for key in ("base", "second_base", "arch", "time_limit", "sheet", "retain"):
         if isinstance(given.get(key), Path | int | float):
             given[key] = str(given[key])
     return given
@@ -96,8 +97,9 @@ def checked(kind: type[Knobs], given: Mapping[str, Any]) -> Knobs:
 
 def validated(given: Mapping[str, Any]) -> Settings:
     job, name = "labels", "train"
-    if given.get("objective"):
-        job, name = "pretraining", "pretrain"
+    if objective := given.get("objective"):
+        job = "contrast" if objective == "contrastive" else "pretraining"
+        name = f"pretrain --objective {objective}"
     elif given.get("task") == "translate":
         job, name = "translation", "--task translate"
     if job == "translation" and not given.get("base"):
@@ -107,7 +109,7 @@ def validated(given: Mapping[str, Any]) -> Settings:
         if field.name in UNUSED[job] and getattr(settings, field.name) != field.default:
             raise InputError(f"--{field.name.replace('_', '-')} does not apply to {name}.")
     if settings.arch is not None:
-        read_arch(settings.arch, "image" if job == "labels" else "encoder")
+        read_arch(settings.arch, "image" if job in ("labels", "contrast") else "encoder")
     if settings.base and settings.tokenizer != "subword":
         raise InputError("--tokenizer is for training from scratch; a base brings its own.")
     if settings.batch_size and settings.batch_tokens:

@@ -22,6 +22,7 @@ class ImageSpec(Spec):
     patch: Side
     grid: PositiveInt | None = None  # the side of a ViT's table of positions
     gains: bool = False  # whether each sublayer's output is scaled by learned weights
+    late_norm: bool = False  # whether the embeddings' norm follows the positions, as in CLIP
     stages: Annotated[tuple[PositiveInt, ...], Field(max_length=8)] = ()  # the layers in each
     window: Annotated[int, Field(ge=2, le=64)] = 7
     drop_path: Annotated[float, Field(ge=0, lt=1)] = 0.0  # at the last layer

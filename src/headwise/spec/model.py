@@ -21,7 +21,7 @@ from headwise.spec.parts import (
 from headwise.spec.registry import registered
 from headwise.spec.settings import PairMode, PoolingMode
 
-Activation = Literal["gelu", "gelu_tanh", "linear", "relu", "silu", "tanh"]
+Activation = Literal["gelu", "gelu_tanh", "linear", "quick_gelu", "relu", "silu", "tanh"]
 
 
 class EncoderSpec(Spec):
@@ -164,6 +164,7 @@ class ModelSpec(Spec):
 
     encoder: EncoderSpec
     pooling: PoolingMode | None = "mean"  # None keeps a vector for each token
+    projection: PositiveInt | None = None  # the width to which the pooled vector is mapped
     normalize: bool = False
     centre: bool = False  # with `normalize`, a LayerNorm, which transformers' classes can express
     pairs: PairMode = "joint"  # "apart" reads two texts separately, and compares their vectors
@@ -172,9 +173,13 @@ class ModelSpec(Spec):
     words: WordHeadSpec | None = None
 
     @property
+    def pooled_width(self) -> int:
+        return self.encoder.width * (1 + (self.pooling == "first_and_mean"))
+
+    @property
     def feature_width(self) -> int:
         """Of what the head reads."""
-        pooled = self.encoder.width * (1 + (self.pooling == "first_and_mean"))
+        pooled = self.projection or self.pooled_width
         return 3 * pooled + 1 if self.pairs == "apart" else pooled
 
     @property
@@ -189,8 +194,8 @@ class ModelSpec(Spec):
     @model_validator(mode="after")
     def _check_mix(self) -> Self:
         encoder, decoder, words = self.encoder, self.decoder, self.words
-        if self.pairs == "apart" and self.pooling is None:
-            raise ValueError("texts that are read apart must be pooled")
+        if (self.pairs == "apart" or self.projection) and self.pooling is None:
+            raise ValueError("texts that are read apart or projected must be pooled")
         if encoder.image and (words or self.pooling is None or self.pairs == "apart"):
             raise ValueError("a model of images gives one vector for each")
         if self.pooling == "first" and encoder.causal:

@@ -8,9 +8,9 @@ from typing import Any, Literal, NamedTuple
 
 TrainedTask = Literal["classify", "multilabel", "regress", "tag", "translate"]
 TaskName = Literal[TrainedTask, "generate"]
-PretrainingObjective = Literal["mlm", "mlm-nsp", "electra", "causal", "span"]
+PretrainingObjective = Literal["mlm", "mlm-nsp", "electra", "causal", "span", "contrastive"]
 PairMode = Literal["joint", "apart"]
-PoolingMode = Literal["first", "mean", "max", "mean_sqrt_len", "first_and_mean"]
+PoolingMode = Literal["first", "mean", "max", "mean_sqrt_len", "first_and_mean", "last"]
 Schedule = Literal["linear", "cosine", "inverse-sqrt", "cyclical"]
 Initialisation = Literal["normal", "xavier", "kaiming"]
 MixedPrecision = Literal["auto", "bf16", "fp16", "off"]
@@ -74,7 +74,9 @@ class Settings:
         None, RECIPE, "What to learn; by default, told from the labels."
     )
     prefix: str | None = knob(None, RECIPE, "Text to put before each source of a translation.")
-    base: str | None = knob(None, RECIPE, "Hub name, checkpoint or headwise model to start from.")
+    base: str | None = knob(
+        None, RECIPE, "Model to start from: a folder, a hub name, english or multilingual."
+    )
     effort: Literal["quick", "standard", "thorough"] = knob(
         "standard", RECIPE, "quick fits only a head; thorough races bases and trains longer."
     )
@@ -94,6 +96,9 @@ class Settings:
         0.025, TRUST, "Share of ordinary rows abstained on as unfamiliar; 0 for none.", ge=0, le=0.5
     )
     retain: str | None = knob(None, TRUST, "File of an earlier task, to score before and after.")
+    keep_alignment: bool | None = knob(
+        None, TRUST, "Keep languages aligned; by default, if --base names a multilingual model."
+    )
     no_report: bool = knob(False, TRUST, "Skip the audit and its report.")
 
     epochs: float | None = knob(None, TUNING, "Passes over the rows; by default 1 to 5.", gt=0)
@@ -146,8 +151,19 @@ class Settings:
         "dynamic", PRETRAINING, "Whether each pass hides other tokens."
     )
     mask_share: float = knob(0.15, PRETRAINING, "Share of the tokens hidden.", gt=0, le=0.5)
+    towers: Literal["shared", "separate"] | None = knob(
+        None, PRETRAINING, "Whether one encoder reads both sides of a pair."
+    )
+    second_base: str | None = knob(None, PRETRAINING, "Model that the second tower starts from.")
+    template: str | None = knob(None, PRETRAINING, "Makes captions of names: 'a photo of a {}'.")
 
     device: str = knob("auto", MACHINE, "auto, cpu, cuda, cuda:N or mps.")
+    devices: int = knob(
+        1, MACHINE, "Processes that share the training, one for each GPU.", ge=1, le=64
+    )
+    fsdp: bool | None = knob(
+        None, MACHINE, "Divide the weights among them; by default, if they would not fit."
+    )
     threads: int | None = knob(None, MACHINE, "CPU threads.", ge=1, le=1024)
     mixed_precision: MixedPrecision = knob("auto", MACHINE, "Number format of training steps.")
     memory_limit: str | None = knob(None, MACHINE, "Memory to stay within: 4GB, 900MB.")
@@ -164,16 +180,19 @@ class Settings:
 
 
 # The settings that mean nothing in each kind of job.
-_OF_PRETRAINING = {"objective", "masks", "mask_share"}
+_OF_MASKING, _OF_CONTRAST = {"masks", "mask_share"}, {"towers", "second_base", "template"}
+_OF_PRETRAINING = {"objective"} | _OF_MASKING | _OF_CONTRAST
+_OF_TOWERS = {"pooling", "augment", "image_size", "patch_size", "window_size"}
 _OF_LABELS = {
-    *("group", "time", "truncate", "augment", "effort", "pooling", "pairs", "head_c"),
+    *("group", "time", "truncate", "effort", "pairs", "head_c", "keep_alignment"),
     *("class_weights", "precision", "unfamiliar_share", "retain", "plan"),
-    *("image_size", "patch_size", "window_size"),
 }
+_OF_TRAIN = _OF_LABELS | {"label", "task", "prefix", "no_report", "label_smoothing"}
 UNUSED = {
     "labels": _OF_PRETRAINING | {"prefix"},
-    "translation": _OF_PRETRAINING | _OF_LABELS,
-    "pretraining": _OF_LABELS | {"label", "task", "prefix", "no_report", "label_smoothing"},
+    "translation": _OF_PRETRAINING | _OF_LABELS | _OF_TOWERS,
+    "pretraining": _OF_TRAIN | _OF_TOWERS | _OF_CONTRAST,
+    "contrast": _OF_TRAIN | _OF_MASKING,
 }
 
 

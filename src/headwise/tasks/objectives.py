@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from headwise.errors import InputError, listing
 from headwise.metrics.calibration import Floats
+from headwise.nn import sent
 from headwise.runtime.codecs.base import Targets
 from headwise.runtime.folder import Card
 from headwise.spec.settings import TaskName
@@ -49,7 +50,7 @@ class SquaredError(Objective):
     usual_penalty = 1.0
 
     def losses(self, logits: Tensor, targets: Targets, smoothing: float = 0.0) -> Tensor:
-        return (logits - torch.from_numpy(targets).to(logits)).square().sum(dim=1) / 2
+        return (logits - sent(targets, logits.device, logits.dtype)).square().sum(dim=1) / 2
 
     @staticmethod
     def imitation(logits: Tensor, teacher: Tensor) -> Tensor:
@@ -58,7 +59,7 @@ class SquaredError(Objective):
 
 class YesOrNo(Objective):
     def losses(self, logits: Tensor, targets: Targets, smoothing: float = 0.0) -> Tensor:
-        truth, taught = (torch.from_numpy(a).to(logits) for a in (targets, self.taught))
+        truth, taught = (sent(a, logits.device, logits.dtype) for a in (targets, self.taught))
         each = functional.binary_cross_entropy_with_logits(logits, truth, reduction="none")
         return (each * taught).sum(dim=1)
 
@@ -75,7 +76,7 @@ class OneOfMany(Objective):
         if not self.taught.all():
             places = np.where(self.taught, self.taught.cumsum() - 1, 0)
             logits, targets = self._taught_logits(logits), places[targets]
-        truth = torch.from_numpy(targets).to(logits.device)
+        truth = sent(targets, logits.device)
         return functional.cross_entropy(logits, truth, label_smoothing=smoothing, reduction="none")
 
     @staticmethod

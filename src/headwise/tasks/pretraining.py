@@ -23,7 +23,8 @@ from headwise.spec.parts import LayerSpec, Rotary
 from headwise.spec.settings import PretrainingObjective, Settings
 from headwise.tasks.corrupting import Masker, span_counts, without_spans
 from headwise.tasks.translating import by_loss, writing_loss
-from headwise.training.loop import Validation
+from headwise.training import ranks
+from headwise.training.task import Validation
 
 Draws = list[np.random.Generator]
 _DETECTION_WEIGHT = 50.0
@@ -45,7 +46,7 @@ class Pretraining(ABC):
     ) -> None:
         self.language, self.model = model, torch.nn.ModuleDict({"language": model})
         self._tokenizer, self._settings, self._start = tokenizer, settings, start
-        self._train, self._held = streams
+        (self._train, self._held), self._seed = streams, settings.seed
         self.longest_window = window = min(tokenizer.framing.max_length, len(self._held) - 1)
         self._prepare(window)
         self.model.to(model.device).eval()
@@ -72,10 +73,13 @@ class Pretraining(ABC):
         if not self.model.training:
             self._tally[name] += float(total)  # type: ignore[assignment]
 
+    def draw(self) -> None:
+        if self._settings.masks != "static":
+            self._seed = int(torch.randint(2**31, ()))
+
     def loss_sum(self, rows: Rows, token_budget: int) -> Tensor:
         static = self._settings.masks == "static"
-        seed = self._settings.seed if static else int(torch.randint(2**31, ()))
-        draws = [np.random.default_rng([seed, row]) for row in rows.tolist()]
+        draws = [np.random.default_rng([self._seed, row]) for row in rows.tolist()]
         # Each pass cuts the stream at other places, unless its masks must stay.
         shifts = np.array([0 if static else rng.integers(self.size) for rng in draws])
         starts = np.minimum(rows * self.size + shifts, len(self._train) - self.size - 1)
@@ -91,10 +95,12 @@ class Pretraining(ABC):
         self._tally.clear()
         count, total = (len(self._held) - 1) // self.size, 0.0
         batches = -(-count * self.size // best_token_budget(self.language.device))
-        for rows in np.array_split(np.arange(count), min(batches, count)):
+        for rows in ranks.in_turn(np.array_split(np.arange(count), min(batches, count))):
             draws = [np.random.default_rng(row) for row in rows.tolist()]
             total += float(self._loss(self._held, rows * self.size, draws)) / self.predicted
-        others = {name: value / count for name, value in self._tally.items()}
+        totals, tallies = zip(*ranks.gathered((total, self._tally)), strict=True)
+        total, tally = sum(totals), sum(tallies, Counter[str]())
+        others = {name: tally[name] / count for name in max(tallies, key=len)}
         words = by_loss(loss := others.pop("loss", total / count))
         return Validation(words.error, {"loss": loss, **words.metrics, **others})
 
@@ -128,7 +134,7 @@ class Masked(Pretraining):
         """What is shown, the packed rows to predict, and their tokens."""
         shown, places = map(np.array, zip(*map(self._masker, windows, draws), strict=True))
         rows = (places + windows.shape[1] * np.arange(len(windows))[:, None]).ravel()
-        both = torch.from_numpy(np.stack([rows, windows.ravel()[rows]])).to(self.language.device)
+        both = nn.sent(np.stack([rows, windows.ravel()[rows]]), self.language.device)
         return shown, both[0], both[1]
 
     def _framed(self, stream: Stream, starts: Rows) -> Rows:
@@ -169,7 +175,7 @@ class MaskedWithNext(Masked):
             types = with_spare_rows(second.ravel(), layout, 0)
         vectors = model.token_vectors(ids, layout, types)
         words = model.words.loss_sum(vectors[rows], wanted)
-        logits, truth = self.model["next"](vectors[layout.starts]), ids.new_tensor(swapped)
+        logits, truth = self.model["next"](vectors[layout.starts]), nn.sent(swapped * 1, ids.device)
         self._note("loss", words / self.predicted)
         self._note("next_accuracy", (logits.argmax(dim=1) == truth).sum())
         return words + self.predicted * functional.cross_entropy(logits, truth, reduction="sum")
@@ -209,7 +215,9 @@ class Electra(Masked):
         filling = functional.cross_entropy(logits, wanted, reduction="sum")
         chances = np.concatenate([rng.random(self.predicted) for rng in draws])
         sums = logits.detach().softmax(dim=1).cumsum(dim=1)
-        drawn = torch.searchsorted(sums, sums.new_tensor(chances)[:, None] * sums[:, -1:])[:, 0]
+        drawn = torch.searchsorted(
+            sums, nn.sent(chances, sums.device, sums.dtype)[:, None] * sums[:, -1:]
+        )[:, 0]
         ids = ids.index_put((rows,), drawn)
         replaced = torch.zeros_like(ids, dtype=torch.bool).index_put((rows,), drawn != wanted)
         found = self.model["detector"](self.language.token_vectors(ids, layout))[: original.size, 0]

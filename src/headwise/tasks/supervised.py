@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
+from headwise import nn
 from headwise.data.batching import within_budget
 from headwise.data.examples import Examples, Rows
 from headwise.data.patching import decode_ahead
@@ -18,9 +19,9 @@ from headwise.metrics.calibration import Floats
 from headwise.models.encoder import Encoder
 from headwise.models.runner import TorchRunner, pool_windows, run_windows
 from headwise.runtime.codecs.base import Codec, Targets
-from headwise.runtime.running import run_all
 from headwise.tasks.objectives import Objective
-from headwise.training.loop import Validation
+from headwise.training import ranks
+from headwise.training.task import Validation
 
 
 @dataclass(frozen=True)
@@ -63,10 +64,10 @@ class Supervised:
         self.best: tuple[float, Floats] | None = None  # the lowest error yet, and its logits
 
     def logits(self, tokens: Tokens) -> Floats:
-        return self._codec.logits(run_all(TorchRunner(self.model), tokens), tokens)
+        return self._codec.logits(ranks.run_all(TorchRunner(self.model), tokens), tokens)
 
     def prepare(self, rows: Rows) -> None:
-        if image := self.model.spec.encoder.image:
+        if (image := self.model.spec.encoder.image) and len(rows):
             decode_ahead(self._train.tokens.take(rows), image)
 
     def loss_sum(self, rows: Rows, token_budget: int) -> Tensor:
@@ -80,8 +81,8 @@ class Supervised:
             logits = pool_windows(outputs, tokens.window_counts, self._codec.card.window_sharpness)
         else:
             places, anchored = tokens.anchor_places()
-            logits, targets = outputs[places[anchored]], targets[anchored]
-        weights = torch.from_numpy(self._objective.weights(targets)).to(logits.device)
+            logits, targets = outputs[nn.sent(places[anchored], outputs.device)], targets[anchored]
+        weights = nn.sent(self._objective.weights(targets), logits.device)
         return (self._objective.losses(logits, targets, self._smoothing) * weights).sum()
 
     def loss_count(self, rows: Rows) -> float:

@@ -11,7 +11,8 @@ from headwise.data.examples import Rows
 from headwise.data.tokens import Windows
 from headwise.models.language import LanguageModel
 from headwise.models.runner import best_token_budget, pack, with_spare_rows
-from headwise.training.loop import Validation
+from headwise.training import ranks
+from headwise.training.task import Validation
 
 Pairs = tuple[Windows, Windows]
 
@@ -66,11 +67,11 @@ class Translating:
     def validate(self) -> Validation:
         model, (sources, targets) = self.model.eval(), self._validation
         lengths, budget = sources.lengths + targets.lengths, 2 * best_token_budget(model.device)
-        total = sum(
+        own = sum(
             float(writing_loss(model, _taken(self._validation, rows), self._start))
-            for rows in by_length(np.arange(len(lengths)), lengths, budget)
+            for rows in ranks.in_turn([*by_length(np.arange(len(lengths)), lengths, budget)])
         )
-        return by_loss(total / len(targets.ids))
+        return by_loss(sum(ranks.gathered(own)) / len(targets.ids))
 
 
 def _taken(pairs: Pairs, rows: Rows) -> Pairs:

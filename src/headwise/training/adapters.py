@@ -68,14 +68,22 @@ def check_adaptable(spec: EncoderSpec, settings: Settings) -> None:
         raise InputError("--freeze-layers would freeze all of this base, whose layers are one.")
 
 
+def trained_weights(model: nn.Module) -> dict[str, Tensor]:
+    return {name: p.detach().clone() for name, p in model.named_parameters() if p.requires_grad}
+
+
 @contextmanager
 def adapted(
-    model: Encoder, settings: Settings, token_ids: NDArray[np.int32] | None = None
+    model: Encoder,
+    settings: Settings,
+    token_ids: NDArray[np.int32] | None = None,
+    fixed_table: bool = False,
 ) -> Iterator[None]:
     """Inside the block, `model` trains what `settings` say, and reads only `token_ids` if given."""
     swapped: dict[str, UsedRows | LowRank] = {}
     model.requires_grad_(not settings.lora_rank)
     model.head.requires_grad_(True)
+    model.pooling.requires_grad_(True)
     for name, part in model.named_children():
         if isinstance(part, Embeddings | PatchEmbeddings) and settings.freeze_layers:
             part.requires_grad_(False)
@@ -87,6 +95,8 @@ def adapted(
             if isinstance(layer, nn.Linear) and layer not in frozen and not read_directly:
                 swapped[path] = LowRank(layer, settings.lora_rank, settings.lora_alpha)
     table = getattr(model.embeddings, "tokens", None)
+    if fixed_table and table is not None:
+        table.requires_grad_(False)
     if token_ids is not None and isinstance(table, nn.Embedding) and table.weight.requires_grad:
         used = torch.from_numpy(np.flatnonzero(np.bincount(token_ids)))
         swapped["embeddings.tokens"] = UsedRows(table, used)

@@ -1,8 +1,10 @@
 """The values of the settings that follow from the data and the base."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from headwise.data.examples import Rows
+from headwise.errors import InputError
 from headwise.spec.model import EncoderSpec
 from headwise.spec.settings import PairMode, Settings, TaskName
 
@@ -82,6 +84,31 @@ def for_language(settings: Settings, encoder: EncoderSpec, tokens: int, novice: 
         epochs=settings.epochs or float(epochs),
         learning_rate=settings.learning_rate
         or float(f"{rate or _learning_rate(settings, encoder, False):.2g}"),
+    )
+
+
+def for_contrast(
+    settings: Settings, encoders: Sequence[EncoderSpec], rows: int, novice: bool
+) -> Settings:
+    """Each row's batch holds its wrong matches, so batches are as large as still allows steps."""
+    images, width = encoders[0].image is not None, max(encoder.width for encoder in encoders)
+    optimizer = settings.optimizer or ("muon" if novice else "adamw")
+    if novice:
+        rate = float(f"{(0.034 if optimizer == 'muon' else 0.011) / width**0.5:.2g}")
+    else:  # all of a pretrained space is worth keeping, and not only what one task needs of it
+        gentle = [_GENTLE_RATE for encoder in encoders if encoder.image]
+        rate = min(*gentle, *(_learning_rate(settings, e, False) / 4 for e in encoders), 1.0)
+    usual = (64 if images else 256) if novice else 32 if images else 64
+    size = None if settings.batch_tokens else settings.batch_size or min(usual, max(rows // 8, 8))
+    if size == 1:
+        raise InputError("--batch-size 1 leaves a row no wrong matches to learn from.")
+    return replace(
+        settings,
+        batch_size=size,
+        optimizer=optimizer,
+        epochs=settings.epochs or (20.0 if novice else 3.0 if rows < 3000 else 1.0),
+        learning_rate=settings.learning_rate or rate,
+        dropout=(0.0 if images else 0.1) if settings.dropout is None else settings.dropout,
     )
 
 

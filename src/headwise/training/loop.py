@@ -3,101 +3,34 @@
 import math
 import time
 from collections.abc import Mapping
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import asdict, dataclass, field
-from typing import Any, Protocol
+from dataclasses import asdict
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from headwise import console, nn
-from headwise.data.batching import RowOrder, by_length
+from headwise import console
+from headwise.data.batching import RowOrder
 from headwise.data.examples import Rows
 from headwise.errors import InputError, listing
 from headwise.models.device import autocast
 from headwise.spec.settings import Revision, Settings
+from headwise.training import ranks
 from headwise.training.checkpoints import Checkpoints, Sections, deferred_interrupt
+from headwise.training.memory import needs_sharding
 from headwise.training.optimizer import Optimizer
 from headwise.training.pacing import Pacer
+from headwise.training.replicas import placed_like, replica_of, whole
 from headwise.training.schedules import rate_factor
+from headwise.training.state import State
+from headwise.training.task import Task
 
 _FAILURES_BEFORE_ROLLBACK = 3
 _MOST_ROLLBACKS = 5
 _PATIENCE = 3
 _MOST_AVERAGED = 20
-_CURVE_POINTS = 40
 _RATE_AFTER_ROLLBACK = 0.25
 _FP16_LOSS_SCALE = 1024.0
-
-
-@dataclass(frozen=True)
-class Validation:
-    error: float  # decides which weights are kept; lower is better
-    metrics: dict[str, float]
-
-    def __str__(self) -> str:
-        shown = [f"{name} {value:.3f}" for name, value in self.metrics.items()]
-        return ", ".join(shown if "loss" in self.metrics else [*shown, f"error {self.error:.4f}"])
-
-
-class Task(Protocol):
-    """What the loop is given. Rows are positions in `lengths`. It may also have
-    `prepare(rows)`, which is told of rows before they are needed."""
-
-    model: Any  # the torch module that trains
-    lengths: Rows  # tokens in each training row
-    row_numbers: Rows  # how the user knows each row
-    validation_tokens: int
-    longest_window: int  # the least that must go through the model at once
-
-    def loss_sum(self, rows: Rows, token_budget: int) -> Tensor:
-        """The budget matters only for a row that exceeds it alone."""
-
-    def loss_count(self, rows: Rows) -> float:
-        """What the summed loss of a whole batch is divided by."""
-
-    def validate(self) -> Validation | None: ...
-
-
-@dataclass
-class State:
-    """With the tensors, all that a resumed run needs. Randomness follows from seed and step."""
-
-    step: int = 0
-    progress: float = 0.0
-    recent_loss: float | None = None
-    rate_scale: float = 1.0
-    loss_scale: float = 1.0
-    skipped_steps: int = 0
-    failures_in_a_row: int = 0
-    rollbacks: int = 0
-    best_error: float = math.inf
-    best_step: int = 0
-    best_metrics: dict[str, float] = field(default_factory=dict)
-    lowest_error: float = math.inf
-    validations_without_gain: int = 0
-    stopped: bool = False
-    averaged: int = 0  # checkpoints in the mean
-    kept_average: bool = False
-    rows_seen: int = 0
-    step_seconds: float = 0.0
-    losses: list[float] = field(default_factory=list)  # of each step that was applied
-    history: list[dict[str, Any]] = field(default_factory=list)
-
-    def record(self) -> dict[str, Any]:
-        """For the report."""
-        losses = np.array(self.losses)
-        stretches = [at for at in np.array_split(np.arange(len(losses)), _CURVE_POINTS) if len(at)]
-        return {
-            "steps": self.step,
-            "best_step": self.best_step if self.history else self.step,
-            "skipped_steps": self.skipped_steps,
-            "rollbacks": self.rollbacks,
-            "rows_per_second": self.rows_seen / self.step_seconds if self.step else None,
-            "history": self.history,
-            "losses": [[int(at[-1]) + 1, round(float(losses[at].mean()), 5)] for at in stretches],
-        }
 
 
 def row_order(lengths: Rows, settings: Settings) -> RowOrder:
@@ -117,11 +50,11 @@ class Loop:
         self.task, self.settings, self.pacer = task, settings, pacer
         self.state = State(loss_scale=_FP16_LOSS_SCALE if dtype == torch.float16 else 1.0)
         self._peak_rate, self._dtype, self._checkpoints = peak_rate, dtype, checkpoints
-        self._optimizer = Optimizer(task.model, settings, dtype)
-        self._has_experts = any(isinstance(m, nn.SwitchFeedForward) for m in task.model.modules())
+        self._replica = replica_of(task, needs_sharding(task.model, settings))
+        self._optimizer = Optimizer(self._replica.task.model, settings, dtype)
         self._weights = self._optimizer.parameters
         self._best = {name: p.detach().clone() for name, p in self._weights.items()}
-        self._device = next(iter(self._weights.values())).device
+        self._device = self._replica.device
         self._order = row_order(task.lengths, settings)
         self._mean: dict[str, Tensor] = {}
 
@@ -130,26 +63,30 @@ class Loop:
         comes under `error_to_beat`. A task without validation keeps the last."""
         self.state.best_error = error_to_beat
         self._resume()
+        self.pacer.revisions[:] = ranks.agreed(self.pacer.revisions)
         state = self.state
         validation_share = self.task.validation_tokens / int(self.task.lengths.sum())
         with deferred_interrupt() as interrupt, console.progress(title, state.step) as advance:
             while not self._finished:
                 rows, began = self._order[state.step], time.monotonic()
                 if prepare := getattr(self.task, "prepare", None):  # while this step computes
-                    prepare(np.append(rows, self._order[state.step + 1]))
+                    for batch in (rows, self._order[state.step + 1]):
+                        prepare(ranks.share(batch, self.task.lengths))
                 self._step(rows)
                 seconds = time.monotonic() - began
                 state.rows_seen += len(rows)
                 state.step_seconds += seconds
-                tokens = int(self.task.lengths[rows].sum())
+                tokens = -(-int(self.task.lengths[rows].sum()) // ranks.group.size)
                 self.pacer.keep_time(state.step, seconds, tokens, validation_share)
+                self.pacer.revisions[:] = ranks.agreed(self.pacer.revisions)
                 note = "" if state.recent_loss is None else f"loss {state.recent_loss:.3f}"
                 advance(state.step, self.pacer.at(state.step).steps, note)
                 self._add_to_mean()
                 if self._finished or state.step % self._order.steps_per_epoch == 0:
                     self._validate()
-                interrupted = interrupt.is_set()
-                if self._checkpoints and (interrupted or self._checkpoints.due):
+                due = self._checkpoints is not None and self._checkpoints.due
+                interrupted, due = ranks.agreed((interrupt.is_set(), due))
+                if self._checkpoints and (interrupted or due):
                     self._save(self._checkpoints)
                 if interrupted:
                     raise KeyboardInterrupt
@@ -160,6 +97,7 @@ class Loop:
             self._load(self._best)
         if state.skipped_steps:
             console.warn(f"Skipped {console.plural(state.skipped_steps, 'step')} as not finite.")
+        self._replica.finish()
         self.task.model.eval()
         return state
 
@@ -183,9 +121,10 @@ class Loop:
         middle = state.progress + stride / 2  # so that neither end of the run has a rate of zero
         factor = rate_factor(settings.schedule, middle, settings.warmup, settings.cycles)
         while True:
-            loss = self.accumulate(rows)
+            total = self.accumulate(rows)
             rate = self._peak_rate * state.rate_scale * factor
-            applied = math.isfinite(loss) and self._optimizer.step(rate, state.loss_scale)
+            finite = self._optimizer.step(rate, state.loss_scale, total)
+            loss, applied = torch.stack([total, finite]).tolist()  # the one wait for the device
             if applied or state.loss_scale == 1 or not math.isfinite(loss):
                 break
             state.loss_scale /= 2  # fp16 overflowed, which is no fault of these rows
@@ -199,34 +138,40 @@ class Loop:
         else:
             self._note_failure(rows)
 
-    def accumulate(self, rows: Rows) -> float:
+    def accumulate(self, rows: Rows) -> Tensor:
         """Set the gradients to those of the mean loss of `rows`, however they must be divided."""
-        step, count = self.state.step, self.task.loss_count(rows)
-        if not self.task.model.training:
-            self.task.model.train()
+        replica, step, count = self._replica, self.state.step, self.task.loss_count(rows)
+        if not replica.task.model.training:
+            replica.task.model.train()
+        scale = self.state.loss_scale * ranks.group.size  # their gradients are averaged
         while True:
             self._optimizer.zero_grad()
-            self._seed(step)
+            self._seed(step, 0)
+            if draw := getattr(replica.task, "draw", None):
+                draw()
+            if not ranks.leads():
+                self._seed(step, ranks.group.rank)
             total = torch.zeros((), device=self._device)
             budget = self.pacer.at(step).token_budget
-            for part in by_length(rows, self.task.lengths, budget, self.settings.micro_batch):
+            parts = replica.parts(rows, budget, self.settings.micro_batch)
+            for n, (part, weight) in enumerate(parts, 1):
                 try:
-                    with autocast(self._device, self._dtype), self._balancing() as balancing:
-                        loss = self.task.loss_sum(part, budget) / count
-                    whole = loss + sum(balancing) * len(part) / len(rows) if balancing else loss
-                    (whole * self.state.loss_scale).backward()
+                    with replica.accumulating(n == len(parts)):
+                        with autocast(self._device, self._dtype):
+                            loss, balancing = replica.loss(part, budget)
+                        loss = loss * (weight / count)
+                        balance = sum(balancing) * weight * len(part) / len(rows)
+                        ((loss + balance) * scale).backward()
                 except torch.OutOfMemoryError:
                     self._shrink_micro_batch(part, budget)
                     break
                 total += loss.detach()
             else:
-                return float(total)
+                return ranks.summed(total)
 
-    def _balancing(self) -> AbstractContextManager[list[Tensor]]:
-        return nn.balancing_losses(self.task.model) if self._has_experts else nullcontext([])
-
-    def _seed(self, step: int) -> None:
-        seed = int(np.random.SeedSequence([self.settings.seed, step, 1]).generate_state(1)[0])
+    def _seed(self, step: int, rank: int) -> None:
+        entropy = [self.settings.seed, step, 1 + rank]
+        seed = int(np.random.SeedSequence(entropy).generate_state(1)[0])
         if self._device.type == "cpu":
             torch.default_generator.manual_seed(seed)  # torch.manual_seed also visits every GPU
         else:
@@ -234,7 +179,10 @@ class Loop:
 
     def _shrink_micro_batch(self, part: Rows, budget: int) -> None:
         tokens = min(int(self.task.lengths[part].sum()), budget)
-        if len(part) == 1 and tokens <= self.task.longest_window:
+        if ranks.group.size > 1:  # the others are in the middle of this step
+            raise InputError(f"Out of memory. Add --resume --token-budget {max(tokens // 2, 1)}.")
+        undivided = len(part) == 1 or getattr(self.task, "whole_batches", False)
+        if undivided and tokens <= self.task.longest_window:
             raise InputError(
                 f"Out of memory on data row {self.task.row_numbers[part[0]]} alone. "
                 "Try --gradient-checkpointing, --lora-rank 8 or a smaller --max-length."
@@ -271,7 +219,8 @@ class Loop:
         )
 
     def _validate(self, of_mean: bool = False) -> None:
-        state, result = self.state, self.task.validate()
+        with self._replica.readable():
+            state, result = self.state, ranks.agreed(self.task.validate())
         if result is None:
             return
         epoch = state.step / self._order.steps_per_epoch
@@ -302,7 +251,7 @@ class Loop:
     @torch.no_grad()
     def _load(self, weights: Mapping[str, Tensor]) -> None:
         for name, parameter in self._weights.items():
-            parameter.copy_(weights[name])
+            parameter.copy_(placed_like(weights[name], parameter))
 
     def _save(self, checkpoints: Checkpoints) -> None:
         sections: Sections = {
@@ -312,17 +261,26 @@ class Loop:
             "mean": self._mean,
         }
         facts = {"state": asdict(self.state), "revisions": self.pacer.revisions}
-        checkpoints.save(self.state.step, sections, facts)
+        on_host = {
+            section: {name: whole(tensor.detach()).cpu() for name, tensor in tensors.items()}
+            for section, tensors in sections.items()
+        }
+        if ranks.leads():
+            checkpoints.save(self.state.step, on_host, facts)
 
     def _resume(self) -> None:
-        if not self._checkpoints or not (latest := self._checkpoints.latest()):
+        latest = self._checkpoints.latest() if self._checkpoints and ranks.leads() else None
+        if not (latest := ranks.agreed(latest)):
             return
         sections, facts = latest
         self._load(sections["weights"])
         self._optimizer.load_moments(sections.get("moments", {}))
         for name, best in self._best.items():
-            best.copy_(sections["best"][name])
-        self._mean = {n: t.to(self._device, copy=True) for n, t in sections.get("mean", {}).items()}
+            best.copy_(placed_like(sections["best"][name], best))
+        self._mean = {
+            name: placed_like(mean.to(self._device, copy=True), self._weights[name])
+            for name, mean in sections.get("mean", {}).items()
+        }
         self.state = State(**facts["state"])
         budget_here = self.pacer.revisions[0].token_budget
         self.pacer.revisions[:] = [Revision(*revision) for revision in facts["revisions"]]

@@ -11,9 +11,11 @@ from headwise.runtime.machine import free_bytes, resident_bytes
 from headwise.spec.config import size_in_bytes
 from headwise.spec.model import ModelSpec
 from headwise.spec.settings import Settings
+from headwise.training import ranks
 
 _KERNEL_CACHES = 300 << 20
 _FRAGMENTATION = 1.5
+_MOST_FOR_WEIGHTS = 0.6  # of the free memory, before they are divided among ranks
 
 
 def _room(device: torch.device, limit: str | None) -> int:
@@ -21,8 +23,20 @@ def _room(device: torch.device, limit: str | None) -> int:
         used = torch.cuda.memory_allocated(device)
         free = torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device) - used
     else:
-        used, free = resident_bytes(), free_bytes()
-    return free if limit is None else min(free, size_in_bytes(limit) - used)
+        used, free = resident_bytes(), free_bytes() // ranks.group.neighbours
+    return min(ranks.gathered(free if limit is None else min(free, size_in_bytes(limit) - used)))
+
+
+def _training_bytes(model: torch.nn.Module) -> int:
+    """Of the weights that train, with their gradients, two moments and the best copy."""
+    return 4 * 5 * sum(p.numel() for p in model.parameters() if p.requires_grad)
+
+
+def needs_sharding(model: torch.nn.Module, settings: Settings) -> bool:
+    if ranks.group.size == 1 or settings.fsdp is not None:
+        return ranks.group.size > 1 and bool(settings.fsdp)
+    room = _room(next(model.parameters()).device, settings.memory_limit)
+    return _training_bytes(model) > _MOST_FOR_WEIGHTS * room
 
 
 def bytes_per_token(model: ModelSpec, longest: int, itemsize: int) -> dict[bool, float]:
@@ -40,9 +54,8 @@ def bytes_per_token(model: ModelSpec, longest: int, itemsize: int) -> dict[bool,
 
 def fit_to_memory(model: Encoder, settings: Settings, longest: int, dtype: torch.dtype) -> int:
     """The token budget. Turns on gradient checkpointing if the longest row needs it."""
-    device = model.device
-    trained = sum(p.numel() for p in model.parameters() if p.requires_grad)
-    fixed = _KERNEL_CACHES + 4 * 5 * trained  # weight, gradient, two moments and the best copy
+    device, parts = model.device, ranks.group.size if needs_sharding(model, settings) else 1
+    fixed = _KERNEL_CACHES + _training_bytes(model) // parts
     per_token = bytes_per_token(model.spec, longest, dtype.itemsize)
     room = _room(device, settings.memory_limit) - fixed
     recompute = settings.gradient_checkpointing or room < per_token[False] * longest

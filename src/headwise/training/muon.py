@@ -11,6 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from headwise.training.replicas import placed_like, whole
+
 _MOMENTUM = 0.95
 _ITERATIONS = 5
 _COEFFICIENTS = (3.4445, -4.7750, 2.0315)
@@ -41,12 +43,13 @@ class Muon(torch.optim.Optimizer):
             if weight.grad is not None:
                 alike[weight.shape].append(weight)
         for shape, weights in alike.items():
-            updates = weights[0].new_empty(len(weights), *shape, dtype=self._dtype)
+            updates = torch.empty(len(weights), *shape, dtype=self._dtype, device=weights[0].device)
             for weight, update in zip(weights, updates, strict=True):
                 if not (state := self.state[weight]):
                     state["momentum"] = torch.zeros_like(weight)
                 momentum = state["momentum"].lerp_(weight.grad, 1 - _MOMENTUM)
-                update.copy_(weight.grad.lerp_(momentum, _MOMENTUM))
+                update.copy_(whole(weight.grad.lerp_(momentum, _MOMENTUM)))
             rate = group["lr"] * _SIZE_OF_ADAMW_STEPS * max(shape) ** 0.5
             for weight, update in zip(weights, _orthogonalised(updates), strict=True):
-                weight.mul_(1 - group["lr"] * group["weight_decay"]).add_(update, alpha=-rate)
+                weight.mul_(1 - group["lr"] * group["weight_decay"])
+                weight.add_(placed_like(update, weight), alpha=-rate)

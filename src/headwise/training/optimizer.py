@@ -8,6 +8,7 @@ from torch import Tensor
 
 from headwise.spec.settings import Settings
 from headwise.training.muon import Muon
+from headwise.training.replicas import is_divided, placed_like, whole
 
 _ROUTER_PACE = 0.1  # at the full rate, one step can send every token to one expert
 
@@ -46,20 +47,24 @@ class Optimizer:
         for parameter in self.parameters.values():
             parameter.grad = None
 
-    def step(self, rate: float, loss_scale: float = 1.0) -> bool:
-        """Whether the gradient was finite, and so applied."""
+    def step(self, rate: float, loss_scale: float = 1.0, loss: Tensor | None = None) -> Tensor:
+        """1 if the gradient and any `loss` were finite, and so it was applied; otherwise 0."""
         gradients = [p.grad for p in self.parameters.values() if p.grad is not None]
-        norm = float(torch.nn.utils.get_total_norm(gradients)) / loss_scale
-        if not math.isfinite(norm):
-            return False
-        factor = min(1.0, self._clip / (norm + 1e-6)) / loss_scale
-        if factor != 1:
-            torch._foreach_mul_(gradients, factor)
+        norm = whole(torch.nn.utils.get_total_norm(gradients)) / loss_scale
+        finite = (norm if loss is None else norm + loss).isfinite().float()
+        divisor = ((norm + 1e-6) / self._clip).clamp(min=1) * loss_scale
+        if self._all[1:] or norm.is_mps or is_divided(gradients[0]):
+            if not finite:
+                return finite
+            if divisor != 1:
+                torch._foreach_div_(gradients, float(divisor))
+        else:  # the fused kernel divides and skips by itself, so the host need not wait
+            vars(self._all[0]).update(grad_scale=divisor.float(), found_inf=1 - finite)
         for optimizer in self._all:
             for group in optimizer.param_groups:
                 group["lr"] = rate * group.get("pace", 1.0)
             optimizer.step()
-        return True
+        return finite
 
     def forget_moments(self) -> None:
         for optimizer in self._all:
@@ -76,4 +81,5 @@ class Optimizer:
         for joined, value in moments.items():
             name, _, key = joined.partition(":")
             parameter = self.parameters[name]
-            self._states[name][parameter][key] = value.to(parameter.device, copy=True)
+            here = value.to(parameter.device, copy=True)
+            self._states[name][parameter][key] = placed_like(here, parameter)

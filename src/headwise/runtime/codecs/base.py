@@ -76,6 +76,10 @@ class Codec(ABC):
             "absent_labels": absent,
         }
 
+    def brief_score(self, examples: Examples, answers: Sequence[Any]) -> dict[str, Any]:
+        intervals = self._details(examples, answers)["intervals"]
+        return {"metrics": self.metrics(examples.labels, answers), "intervals": intervals}
+
     def example(self, text: str) -> Prediction:
         """A result that shows the keys and types of all those for texts like this one."""
         return self.decode(np.ones((1, len(self.outputs))), [text])[0]

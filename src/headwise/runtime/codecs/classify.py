@@ -8,6 +8,8 @@ from headwise.metrics.calibration import Floats, brier_score, fit_temperature, p
 from headwise.metrics.intervals import wilson
 from headwise.runtime.codecs.base import Codec, Prediction, Targets, result
 
+_KEYWORDS_SHOWN = 4
+
 
 class ClassifyCodec(Codec):
     kind, headline = "classifier", "accuracy"
@@ -23,13 +25,19 @@ class ClassifyCodec(Codec):
 
     def decode(self, logits: Floats, texts: Sequence[str]) -> list[Prediction]:
         ranked = self._ranked(logits, probabilities(logits, self.card.calibration.temperature))
-        return [
+        results = [
             result(text, *next(iter(scores.items())), scores)
             for text, scores in zip(texts, ranked, strict=True)
         ]
+        if keywords := self.card.keywords:  # a topic's number says little
+            for row, topic in zip(results, logits.argmax(axis=1), strict=True):
+                row["keywords"] = " ".join(keywords[topic][:_KEYWORDS_SHOWN])
+        return results
 
     def strangeness(self, logits: Floats, distances: Floats) -> Floats:
         """Among many classes, doubt also marks a text of a new one. Between two, it does not."""
+        if self.card.keywords is not None:  # a text between two topics is no outlier
+            return distances
         doubt = 1 - probabilities(logits, self.card.calibration.temperature).max(axis=1)
         weight: Floats = doubt.clip(1e-9) ** (0.15 * (1 - 2 / len(self.outputs)))
         return distances * weight

@@ -1,0 +1,1 @@
+"""Topics from vectors and words. No torch."""
