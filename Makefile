@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-all lint wheel-test bench
+.PHONY: install demo test test-all lint wheel-test bench gpu
 
 install: .venv/installed
 
@@ -28,6 +28,14 @@ lint: install
 wheel-test: install
 	bash .ci/wheel-test
 
-bench: install
+.venv/peers: .venv/installed
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[bench]"
+	touch $@
+
+bench: .venv/peers
 	$(BIN)/python benchmarks/run.py $(ARGS)
+
+gpu: .venv/peers
+	$(BIN)/python -c "import sys, torch; torch.cuda.is_available() or sys.exit('torch sees no GPU.')"
+	$(BIN)/pytest -m gpu
+	$(BIN)/python benchmarks/gpu.py $(ARGS)

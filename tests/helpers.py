@@ -69,8 +69,12 @@ def json_lines(path):
 
 
 def weights_of(folder):
-    (part,) = json.loads((folder / "headwise.json").read_text("utf-8"))["parts"].values()
-    return load_file(folder / part["folder"] / "model.safetensors")
+    parts = json.loads((folder / "headwise.json").read_text("utf-8"))["parts"]
+    return {
+        "partner." * (role == "partner") + name: weight
+        for role, part in parts.items()
+        for name, weight in load_file(folder / part["folder"] / "model.safetensors").items()
+    }
 
 
 def same_weights(first, second):

@@ -136,7 +136,7 @@ def test_the_loss_is_clips_and_passes_over_other_right_matches():
     a, b = torch.nn.functional.normalize(torch.randn(2, 4, 8), dim=2)
     ids, logits, scale = np.arange(4), 10 * a @ b.T, torch.tensor(10.0)
     both = sum(torch.nn.functional.cross_entropy(z, torch.arange(4)) for z in (logits, logits.T))
-    assert contrast(a, b, ids, ids, scale) / 4 == pytest.approx(both / 2, abs=1e-5)
+    torch.testing.assert_close(contrast(a, b, ids, ids, scale) / 4, both / 2)
     captions, shared = torch.eye(2), np.array([0, 0, 1, 1])
     assert contrast(captions[shared], captions, ids, shared, scale) < 1e-3
 

@@ -65,7 +65,7 @@ def test_the_guard_takes_back_the_fine_tuning_that_breaks_alignment(train, tmp_p
     sentences = {"en": [f"my {w}" for w in words], "xx": [f"anna {w} paris" for w in words]}
     monkeypatch.setattr(alignment, "_sentences", lambda: sentences)
     train(out="frozen", effort="quick", no_report=True)
-    recipe = {"keep_alignment": True, "learning_rate": 5e-3, "epochs": 2, "head_c": 1e-3}
+    recipe = {"keep_alignment": True, "learning_rate": 1e-3, "epochs": 2, "head_c": 1e-3}
     monkeypatch.setattr(alignment, "MOST_LOST", 9)
     free = train(out="free", **recipe).report
     assert free["alignment"]["fine_tuning_kept"] == 1

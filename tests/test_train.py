@@ -299,13 +299,3 @@ def test_real_data_beats_the_baselines(public_data):
         frame, test=pd.read_csv(public_data / "banking77" / "test.csv")[::5], epochs=1
     ).report
     assert report["metrics"]["accuracy"] > report["baselines"]["tfidf"]["accuracy"] > 0.4
-
-
-@pytest.mark.gpu
-@pytest.mark.skipif(not torch.accelerator.is_available(), reason="needs a CUDA or MPS device")
-def test_a_model_trained_on_a_gpu_predicts_the_same_on_the_cpu(train, tmp_path):
-    model = train(device="auto", base=None, arch="tiny", epochs=4)
-    texts = [text for text, _ in make_rows(50, seed=9)]
-    assert model.runner.device.type != "cpu" and model.report["metrics"]["accuracy"] > 0.9
-    on_cpu = headwise.load(tmp_path / "model", device="cpu")
-    assert model.logits(texts) == pytest.approx(on_cpu.logits(texts), abs=1e-3)

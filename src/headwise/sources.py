@@ -36,7 +36,9 @@ TAGGER_WINDOW = 128
 class SavedModel(Saved):
     def model(self) -> Encoder:
         path = self.part_folder / WEIGHTS
-        return fill(skeleton(self.spec), read_tensors(path), path)
+        model = fill(skeleton(self.spec), read_tensors(path), path)
+        self.check()
+        return model
 
     def weights(self, spec: ModelSpec) -> dict[str, Tensor]:
         """For `self.spec`, or for a part of it."""

@@ -16,6 +16,7 @@ from headwise.runtime.prototypes import class_means
 _DIRECTIONS = 32
 _CHOOSING_ROWS, _ROWS_IN_A_TOPIC, _MOST_CHOSEN = 5000, 10, 100
 _NEARLY = 0.95  # of the best silhouette; fewer topics are easier to use
+_HALVES = 0.8  # any cloud halves well along its longest axis, so two must win clearly
 _SHARPNESS = 12.0
 
 
@@ -63,8 +64,9 @@ def find_clusters(vectors: Floats, count: int | None, seed: int) -> Clusters:
         for k in _counts(len(sample)):
             groups = KMeans(k, n_init=3, random_state=seed).fit_predict(sample)
             silhouettes[k] = silhouette(sample, groups)
-        best = max(silhouettes.values())
-        count = min(k for k, value in silhouettes.items() if value >= min(_NEARLY * best, best))
+        merits = silhouettes | {2: _HALVES * silhouettes[2]}
+        best = max(merits.values())
+        count = min(k for k, merit in merits.items() if merit >= min(_NEARLY * best, best))
     start = KMeans(count, n_init=10, random_state=seed).fit(sample).cluster_centers_
     centres = unit(KMeans(count, init=start, n_init=1, max_iter=30).fit(points).cluster_centers_)
     sizes = np.bincount((points @ centres.T).argmax(axis=1), minlength=count)

@@ -1,6 +1,7 @@
-"""One vector for each text, for the audit."""
+"""One vector for each text, for the audit and for topics."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -16,10 +17,13 @@ from headwise.models.device import training_dtype
 from headwise.models.encoder import Encoder
 from headwise.models.runner import TorchRunner
 from headwise.recipe.bases import Base
-from headwise.runtime.running import run_all
+from headwise.runtime.running import Runner, run_all
+from headwise.shrinking.candidates import Graph
 from headwise.spec.settings import Settings
 
 _CHARACTERS_AT_ONCE = 200_000
+# Characters times the squared width, past which int8 repays the making of its graph.
+_WORTH_INT8 = {torch.float32: 1e11, torch.bfloat16: 5e11}
 
 
 def embedder(base: Base, settings: Settings, device: torch.device) -> Embed:
@@ -27,8 +31,25 @@ def embedder(base: Base, settings: Settings, device: torch.device) -> Embed:
     return embedder_of(base.with_head(1, settings).to(device), base.tokenizer, settings)
 
 
-def embedder_of(model: Encoder, tokenizer: Tokenizer, settings: Settings) -> Embed:
-    runner = TorchRunner(model, training_dtype(model.device, settings.mixed_precision), "features")
+def fastest_embedder(
+    base: Base, texts: Sequence[str], settings: Settings, device: torch.device, scratch: Path
+) -> Embed:
+    """The same, in int8 where there is enough of `texts` for that to be quicker."""
+    most = 4 * base.tokenizer.framing.max_length if settings.truncate else None
+    work = int(sizes_of(texts).clip(0, most).sum()) * base.spec.encoder.width**2
+    free = device.type == "cpu" and settings.mixed_precision == "auto"
+    if not free or work < _WORTH_INT8[training_dtype(device)]:
+        return embedder(base, settings, device)
+    console.say("Making an int8 copy of the base, which reads this much text faster.")
+    graph = Graph.of(model := base.with_head(1, settings), base.tokenizer, scratch / "int8")
+    return embedder_of(model, base.tokenizer, settings, graph.runner("features", settings.threads))
+
+
+def embedder_of(
+    model: Encoder, tokenizer: Tokenizer, settings: Settings, given: Runner | None = None
+) -> Embed:
+    dtype = training_dtype(model.device, settings.mixed_precision)
+    runner = given or TorchRunner(model, dtype, "features")
 
     def embed(texts: Sequence[str]) -> Floats:
         if model.spec.pairs == "apart":

@@ -25,7 +25,7 @@ from headwise.metrics.calibration import Floats, probabilities
 from headwise.models.device import borrowed_torch
 from headwise.recipe import output
 from headwise.recipe.bases import Base, choose_bases
-from headwise.recipe.embedding import embedder
+from headwise.recipe.embedding import fastest_embedder
 from headwise.recipe.journal import Journal
 from headwise.report.topics import render_topics
 from headwise.runtime.files import locked, refuse_overlap, replacing, scratch_beside
@@ -111,7 +111,7 @@ def find_topics(
         texts = [rows.texts[n] for n in firsts]
         saved = open_saved(settings.base) if settings.base else None
         (base,) = choose_bases(texts, "classify", settings, saved)
-        vectors = embedder(base, settings, device)(texts)
+        vectors = fastest_embedder(base, texts, settings, device, scratch)(texts)
         if len(np.unique(vectors[:5000].round(3), axis=0)) < max(count or 0, 3):
             raise InputError("The base gives these texts the same vector. Choose another --base.")
 

@@ -1,5 +1,6 @@
 """Writing that leaves the old file or the new one, never part of either."""
 
+import errno
 import os
 import shutil
 from collections.abc import Iterable, Iterator
@@ -17,12 +18,24 @@ def flush_to_disk(path: Path) -> None:
 
 
 @contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """The system does not say which file it had no room for."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise OSError(f"Cannot write {path}: {os.strerror(error.errno)}.") from None
+
+
+@contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A path to write to, which becomes `path` once the block ends well."""
     partial = path.with_name(f".{path.name}.partial")
     try:
-        yield partial
-        flush_to_disk(partial)
+        with naming(path):
+            yield partial
+            flush_to_disk(partial)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
@@ -68,7 +81,8 @@ def locked(out: Path) -> Iterator[None]:
     except OSError as error:
         raise InputError(f"Cannot write {out}: {error.strerror}.") from None
     try:
-        yield
+        with naming(out):
+            yield
     finally:
         with suppress(OSError):  # Windows cannot remove an open file; there, releasing does it
             path.unlink()

@@ -216,25 +216,44 @@ def read_manifest(folder: Path) -> Manifest:
         raise InputError(f"{path} is damaged: {error}") from None
 
 
+def _files_of(part: Path) -> list[Path]:
+    return [part / name for name in sorted(_FILES) if (part / name).exists()]
+
+
+def _digest(part: Path, undo_crlf: bool = False) -> str:
+    digest = hashlib.sha256()
+    for path in _files_of(part):
+        with path.open("rb") as file:
+            if undo_crlf and path.suffix == ".json":
+                digest.update(hashlib.sha256(file.read().replace(b"\r\n", b"\n")).digest())
+            else:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()[:12]
+
+
 def seal_part(staged: Path, name: str) -> str:
     """Rename the folder `staged / name` after its content, and return the new name."""
-    digest = hashlib.sha256()
-    for path in sorted((staged / name).iterdir()):
+    for path in _files_of(staged / name):
         flush_to_disk(path)
-        with path.open("rb") as file:
-            digest.update(hashlib.file_digest(file, "sha256").digest())
-    return (staged / name).rename(staged / f"{name}-{digest.hexdigest()[:12]}").name
+    return (staged / name).rename(staged / f"{name}-{_digest(staged / name)}").name
+
+
+def check_part(part: Path, origin: Path | None = None) -> None:
+    """A changed weight would only make answers wrong. git on Windows changes line ends."""
+    if not any(part.name.endswith(_digest(part, undo)) for undo in (False, True)):
+        names = ", ".join(path.name for path in _files_of(part))
+        raise InputError(
+            f"{origin or part} is damaged: its files ({names}) have changed since they were saved. "
+            "Copy the model again."
+        )
 
 
 def copy_part(source: Path, staged: Path) -> None:
     """Refuses one whose content is not what its name says."""
-    name = source.name.rpartition("-")[0]
-    (staged / name).mkdir(parents=True)
-    for file in _FILES:
-        if (source / file).exists():
-            shutil.copyfile(source / file, staged / name / file)
-    if seal_part(staged, name) != source.name:
-        raise InputError(f"{source} is damaged: its files have changed since they were saved.")
+    (copy := staged / source.name).mkdir(parents=True)
+    for path in _files_of(source):
+        flush_to_disk(shutil.copyfile(path, copy / path.name))
+    check_part(copy, source)
 
 
 def publish(staged: Path, manifest: Manifest, out: Path) -> None:

@@ -1,13 +1,13 @@
 """A headwise folder, opened. Its files are read only when asked for."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
 from headwise.data.patching import Patcher
 from headwise.data.tokenizing import Framing, Tokenizer
 from headwise.errors import InputError
-from headwise.runtime.folder import PROTOTYPES, Manifest, Part, is_model, read_manifest
+from headwise.runtime.folder import PROTOTYPES, Manifest, Part, check_part, is_model, read_manifest
 from headwise.runtime.prototypes import Prototypes
 from headwise.runtime.splits import SplitRecord, find_record, run_folder
 from headwise.spec.model import ModelSpec
@@ -24,6 +24,7 @@ class Saved:
     folder: Path
     manifest: Manifest
     second: bool = False  # whether it stands for a dual encoder's second tower
+    _checked: list[bool] = field(default_factory=list, init=False, compare=False)
 
     @property
     def part(self) -> Part:
@@ -52,6 +53,12 @@ class Saved:
             return Tokenizer.read(self.part_folder, framing or own)
         except Exception as error:  # tokenizers raises nothing more specific
             raise InputError(f"Cannot read the tokenizer in {self.part_folder}: {error}") from None
+
+    def check(self) -> None:
+        """After reading, so that a file which cannot be read is named on its own. Once."""
+        if not self._checked:
+            check_part(self.part_folder)
+            self._checked.append(True)
 
     def splits(self) -> SplitRecord | None:
         origin = self.manifest.origin

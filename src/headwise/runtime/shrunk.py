@@ -4,7 +4,7 @@ from functools import partial
 
 from headwise.runtime.cascade import Cascade
 from headwise.runtime.decoding import first_step
-from headwise.runtime.folder import GRAPH, PROBES, Part
+from headwise.runtime.folder import GRAPH, PROBES, Part, check_part
 from headwise.runtime.generator import Generator
 from headwise.runtime.graph import GraphRunner
 from headwise.runtime.graph_decoding import GraphDecoder
@@ -15,6 +15,13 @@ from headwise.runtime.saved import Saved
 
 
 def open_shrunk(saved: Saved, device: str, threads: int | None) -> Predictor | Generator:
+    model = _opened(saved, device, threads)
+    for part in saved.manifest.parts.values():
+        check_part(saved.folder / part.folder)
+    return model
+
+
+def _opened(saved: Saved, device: str, threads: int | None) -> Predictor | Generator:
     if rules := saved.manifest.generation:
         decoder = GraphDecoder(saved.part_folder, saved.spec, device, threads)
         check_probes(saved.part_folder / PROBES, partial(first_step, decoder, rules))

@@ -82,7 +82,7 @@ class Replicated(Replica):
     def __init__(self, task: Task) -> None:
         super().__init__(task)
         self.loss = torch.nn.parallel.DistributedDataParallel(
-            self.loss, broadcast_buffers=False, find_unused_parameters=True
+            self.loss, find_unused_parameters=True
         )
 
     def accumulating(self, is_last: bool) -> AbstractContextManager[Any]:
