@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 from pathlib import Path
@@ -12,6 +13,7 @@ from playwright.sync_api import sync_playwright
 
 import headwise
 
+gc.set_threshold(50_000, 20, 20)  # as the command does
 if "PYTEST_XDIST_WORKER" in os.environ:  # workers, and the commands they start, share the cores
     os.environ["OMP_NUM_THREADS"] = "1"
     torch.set_num_threads(1)
@@ -57,11 +59,12 @@ def tickets(tmp_path_factory):
 
 
 @pytest.fixture
-def train(base, tickets, tmp_path):
-    """`headwise.train` with small, fast defaults."""
+def train(base, tickets, tmp_path, request):
+    """`headwise.train` with small, fast defaults. A module may set `AUDITS = False`."""
 
     def run(data=tickets, out="model", **settings):
         defaults = {"base": base, "epochs": 1, "device": "cpu"}
+        defaults["no_report"] = not getattr(request.module, "AUDITS", True)
         return headwise.train(data, tmp_path / out, **(defaults | settings))
 
     return run

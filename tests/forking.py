@@ -7,15 +7,10 @@ import sys
 import tempfile
 from pathlib import Path
 
-# They read no setting of ours when imported. headwise itself is imported afresh each time.
 _LOADED = [
-    "torch",
-    "torch._dynamo",
-    "torch.onnx",
-    "onnxscript",
-    "sklearn.svm",
-    "scipy.stats",
-    "typer",
+    *("torch._dynamo", "torch.onnx", "torch.distributed.fsdp", "onnxscript", "sacrebleu"),
+    *("sklearn.svm", "sklearn.linear_model", "pyarrow.parquet", "headwise.cli.commands"),
+    *(f"headwise.recipe.{job}" for job in ("job", "audit_job", "pretraining_job", "topics_job")),
 ]
 
 

@@ -15,6 +15,8 @@ OLD = [row for row in make_rows(900) if row[1] != "account"]
 NEW = [row for row in make_rows(900, seed=1) if row[1] != "billing"]
 LATER = make_rows(150, seed=7)
 
+AUDITS = False
+
 
 @pytest.fixture(scope="module")
 def parent(base, tmp_path_factory):

@@ -123,7 +123,8 @@ def test_real_checkpoints_match_transformers(name, dtype, texts, tolerance):
 def test_a_row_is_the_same_alone_and_beside_long_ones(name):
     checkpoint = open_checkpoint(name)
     runner = TorchRunner(checkpoint.model())
-    tokens = checkpoint.tokenizer().encode(["Where is it?", "word " * 253, "word" + " word" * 509])
+    texts = ["Where is it?", "word " * 253, "word" + " word" * 509]
+    tokens = checkpoint.tokenizer(Framing(512)).encode(texts)
     assert tokens.lengths[2:].tolist() == [512]
     alone = np.concatenate([runner(tokens.take(np.array([row]))) for row in range(3)])
     assert runner(tokens) == pytest.approx(alone, abs=1e-4)
@@ -233,7 +234,8 @@ def test_special_tokens_in_a_text_stay_text(name):
 def test_stored_padding_and_truncation_do_not_apply():
     checkpoint = open_checkpoint(MINILM)
     assert json.loads((checkpoint.folder / "tokenizer.json").read_bytes())["truncation"]
-    assert checkpoint.tokenizer().encode(["hello", "word " * 300]).lengths.tolist() == [3, 302]
+    tokens = checkpoint.tokenizer(Framing(512)).encode(["hello", "word " * 300])
+    assert tokens.lengths.tolist() == [3, 302]
 
 
 @pytest.fixture
@@ -317,7 +319,7 @@ def test_an_unknown_sentence_module_is_named(copy):
 
 def test_a_base_without_a_head_does_not_predict(base):
     with pytest.raises(InputError, match="no head"):
-        headwise.load(base)
+        headwise.load(base).predict(["late"])
 
 
 @pytest.fixture

@@ -9,6 +9,8 @@ from hypothesis import strategies as st
 import headwise
 from headwise.data.windows import pair_slices, slices
 
+AUDITS = False
+
 
 def documents(count, before, seed=0):
     """One sentence decides, after about `before` words that say nothing."""

@@ -17,8 +17,9 @@ from headwise.cli import main
 from headwise.cli.commands import COMMANDS
 
 PAGE = Path(__file__).parents[1] / "docs" / "commands.md"
-TABLE = re.compile(r"(?m)^\| Kind of model .*\n(\|.*\n)+")
+TABLE = re.compile(r"(?m)^\| Command .*\n(\|.*\n)+")
 BRIEF, CONTRASTIVE = "--epochs 0.1 --no-report", "--epochs 0.1 --objective contrastive"
+TRACED = ("shrink", "export pt2")  # these take seconds for each kind
 USES = {
     "predict": "predict {model} {data} --out {out}.jsonl",
     "evaluate": "evaluate {model} {data}",
@@ -97,21 +98,17 @@ def outcome(args, monkeypatch, capsys):
     assert stop.value.code in (0, 2), (args, messages)
     if stop.value.code:
         assert re.fullmatch(r"Error: .{20,}[.]", messages[-1]), (args, messages)
-        with capsys.disabled():
-            if "HEADWISE_WRITE_MATRIX" in os.environ:
-                print(args[0], messages[-1])
     return "no" if stop.value.code else "yes"
 
 
+@pytest.mark.parametrize("skipped", [(), TRACED], ids=["whole", "untraced"])
 def test_each_command_works_on_each_kind_or_says_why_not(
-    kinds, base, tmp_path, monkeypatch, capsys
+    skipped, kinds, base, tmp_path, monkeypatch, capsys
 ):
     named = {command.__name__ for group in COMMANDS.values() for command in group}
     assert {use.split()[0] for use in USES} | {"serve"} == named
-    table, texts = (
-        [["Kind of model", *(f"`{use}`" for use in (*USES, "serve"))]],
-        kinds["Classes"][1],
-    )
+    uses = {name: use for name, use in USES.items() if name not in skipped}
+    table, texts = [["Command", *(f"`{use}`" for use in (*uses, "serve"))]], kinds["Classes"][1]
     with started(*(model for model, _ in kinds.values())) as client:
         for kind, (model, data) in kinds.items():
             images, labelled = (
@@ -129,7 +126,7 @@ def test_each_command_works_on_each_kind_or_says_why_not(
                 "one": {"Pairs": "--text text", "Embeddings": "--text source"}.get(kind, ""),
             }
             cells = [kind]
-            for use in USES.values():
+            for use in uses.values():
                 args = use.format(**places, out=tmp_path / f"{len(table)}-{len(cells)}").split()
                 cells.append(outcome(args, monkeypatch, capsys))
             text = {"text": "late", "text_pair": "box"} if kind == "Pairs" else "late"
@@ -137,8 +134,9 @@ def test_each_command_works_on_each_kind_or_says_why_not(
             form = {"Content-Type": "image/png" if images else "application/json"}
             assert client.call(f"/models/{model.name}/", body, **form).status == 200
             table.append([*cells, "yes"])
-    table.insert(1, ["---"] * len(table[0]))
-    lines, page = "".join(f"| {' | '.join(row)} |\n" for row in table), PAGE.read_text("utf-8")
-    if "HEADWISE_WRITE_MATRIX" in os.environ:
-        PAGE.write_text(TABLE.sub(lambda _: lines, page), "utf-8")
-    assert TABLE.search(PAGE.read_text("utf-8"))[0] == lines
+    header, *rows = zip(*table, strict=True)
+    lines = [f"| {' | '.join(row)} |\n" for row in (header, ["---"] * len(header), *rows)]
+    if "HEADWISE_WRITE_MATRIX" in os.environ and not skipped:
+        PAGE.write_text(TABLE.sub(lambda _: "".join(lines), PAGE.read_text("utf-8")), "utf-8")
+    stated = TABLE.search(PAGE.read_text("utf-8"))[0].splitlines(keepends=True)
+    assert [line for line in stated if line.split("|")[1].strip(" `") not in skipped] == lines

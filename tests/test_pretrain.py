@@ -120,7 +120,7 @@ def test_a_checkpoint_goes_on_with_its_own_head_and_exports(base, pretrain, tmp_
     report = pretrain("mlm", "second", base=tmp_path / "hub", epochs=0.2)
     assert report["training"]["losses"][0][1] < 3.2 and "no head" not in capsys.readouterr().err
     with pytest.raises(InputError, match="no head"):
-        headwise.load(tmp_path / "first")
+        headwise.load(tmp_path / "first").predict(["late"])
 
 
 @pytest.mark.parametrize("objective", ["electra", "causal"])

@@ -12,6 +12,7 @@ import torch
 from forking import forked
 from helpers import command, make_rows, weights_of, write_csv
 
+import headwise
 from headwise.data.batching import dealt
 
 EXACT = ["--dropout=0", "--mixed-precision=off", "--device=cpu", "--threads=1", "--json"]
@@ -98,20 +99,38 @@ def test_two_ranks_end_with_the_weights_of_one(job, how, jobs, alone, tmp_path):
     assert next(errors) == pytest.approx(next(errors), abs=1e-3)  # each row was counted once
 
 
-@pytest.mark.parametrize(
-    ("how", "again"), [("--no-fsdp", ["--fsdp", "--devices=3"]), ("--fsdp", [])]
-)
+@pytest.mark.parametrize(("how", "again"), [("--no-fsdp", 3), ("--fsdp", 1)])
 def test_a_killed_rank_fails_the_job_and_another_count_resumes(how, again, jobs, alone, tmp_path):
     args = [*jobs["classify"], *EXACT, "--out", tmp_path / "model"]
     first, second = on_ranks(2, *args, how, "--checkpoint-seconds=0", prelude=DIE)
     assert (first.returncode, second.returncode) == (1, 9)
     assert "Another rank has stopped" in first.stderr and "Traceback" not in first.stderr
-    result = command(*args, "--resume", *again)
+    result = on_ranks(again, *args, "--resume", "--fsdp")[0]
     assert report_of(result) and "Resuming from step 19" in result.stderr
     assert_same_weights(tmp_path / "model", alone("classify")[0])
 
 
-def test_torchrun_cross_validates(base, tmp_path):
+def test_devices_starts_the_ranks_which_cross_validate(base, tmp_path, capfd):
+    data = write_csv(tmp_path / "few.csv", make_rows(40))
+    model = headwise.train(data, base=base, devices=2, device="cpu", epochs=1, no_report=True)
+    assert model.report["scored_rows"] == 40 and model.predict(["late"])
+    assert capfd.readouterr().err.count("Running on 2 ranks") == 1
+    with pytest.raises(headwise.InputError, match="must be in files"):
+        headwise.train(make_rows(40), devices=2)
+
+
+@pytest.mark.parametrize("job", ["electra", "switch", "xl", "linformer", "hierarchical", "images"])
+def test_other_models_train_on_two_ranks(job, tickets, photos, tmp_path):
+    args = ["train", tickets, "--no-report", f"--arch=tiny+{job}"]
+    if job == "images":
+        args = ["train", photos, "--no-report", "--arch=swin", "--image-size=16"]
+    elif job == "electra":
+        args = ["pretrain", tickets, "--objective=electra", "--arch=tiny", "--max-length=32"]
+    first, second = on_ranks(2, *args, "--epochs=0.3", *EXACT, "--out", tmp_path / "model")
+    assert report_of(first)["training"]["steps"] > 1 and second.returncode == 0
+
+
+def test_torchrun_itself(base, tmp_path):
     data = write_csv(tmp_path / "few.csv", make_rows(40))
     start = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
     args = ["train", data, "--base", base, "--out", tmp_path / "model", *TUNING, *EXACT]

@@ -10,6 +10,7 @@ from headwise import InputError
 from headwise.runtime.files import locked
 from headwise.training.loop import Loop
 
+AUDITS = False
 # 16 steps an epoch, and a head so poor that the fine-tuned weights are the ones kept.
 RECIPE = {"epochs": 3, "learning_rate": 0.003, "head_c": 0.001, "attention_dropout": 0.1}
 DIE = """
@@ -67,7 +68,7 @@ def kill(death, base, tickets, out, *flags):
     recipe = [f"--{key.replace('_', '-')}={value}" for key, value in RECIPE.items()]
     args = ["train", tickets, "--out", out, "--base", base, "--device=cpu", *recipe, *flags]
     prelude = DIE.format(**dict(zip(keys, DEATHS[death], strict=True)))
-    result = forked([*args, "--checkpoint-seconds=0"], prelude=prelude)
+    result = forked([*args, "--no-report", "--checkpoint-seconds=0"], prelude=prelude)
     assert result.returncode == 9, result.stderr
 
 

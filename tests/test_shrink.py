@@ -67,7 +67,8 @@ def test_a_shrunk_model_predicts_and_evaluates_without_torch(shrunk_folder, mode
     assert refused.returncode == 2 and "not a shrunk model" in refused.stderr
 
 
-def test_wrong_arithmetic_is_caught_at_load(shrunk_folder, tmp_path):
+def test_wrong_arithmetic_is_caught_at_load(shrunk_folder, tmp_path, monkeypatch):
+    monkeypatch.setattr("headwise.runtime.shrunk.check_part", id)  # the file stands in for a kernel
     folder = shutil.copytree(shrunk_folder, tmp_path / "copy")
     path = next(folder.glob("*/model.onnx"))
     model = onnx.load(path)

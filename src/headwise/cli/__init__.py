@@ -1,5 +1,6 @@
 """The `headwise` command: runs a subcommand and turns its failure into an exit status."""
 
+import gc
 import io
 import os
 import sys
@@ -9,6 +10,7 @@ from headwise.errors import GuardError, InputError
 
 
 def main() -> None:
+    gc.set_threshold(50_000, 20, 20)  # by default, a fifth of importing torch goes on collections
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # a cp936 console has no emoji or Arabic
             stream.reconfigure(errors="backslashreplace")

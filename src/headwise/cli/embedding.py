@@ -38,11 +38,11 @@ def embed(
     """Write a vector for each text or image."""
     if out is None and not as_json:
         raise InputError("Give --out, with a name that ends in .npy or .parquet; or --json.")
+    if inputs:  # each is one text, even for a model of pairs
+        flags["text"] = ["text"]
     with console.quietly(quiet):
         loaded, source = given_rows(model, data, inputs, flags, mixed_precision=mixed_precision)
         flags |= {"whole": whole, "prefix": prefix, "tower": tower, "shard": shard}
-        if inputs:  # each is one text, even for a model of pairs
-            source, flags["text"] = {"text": inputs}, None
         if out is not None:
             report_written(loaded.embed_to(source, out, overwrite=overwrite, **flags), out, as_json)
         else:

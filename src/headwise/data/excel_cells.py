@@ -5,6 +5,7 @@ import math
 import re
 import tempfile
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
@@ -44,13 +45,25 @@ def typed(text: str) -> str | float:
     return float(text) if exact and cell_text(float(text)) == text else text
 
 
+@contextmanager
+def _closed_if_whole(book: Any) -> Iterator[Any]:
+    """Closing is what writes it, and hides the system's error in one of its own."""
+    from xlsxwriter.exceptions import FileCreateError  # type: ignore[import-untyped]
+
+    yield book
+    try:
+        book.close()
+    except FileCreateError as error:
+        raise error.args[0] from None
+
+
 def write_sheet(file: IO[bytes], out: Path, rows: Iterator[list[Any]]) -> None:
     """`rows` begins with the header."""
     import xlsxwriter  # type: ignore[import-untyped]
 
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         settings = {"constant_memory": True, "tmpdir": scratch, "use_zip64": True}
-        with xlsxwriter.Workbook(file, settings) as book:
+        with _closed_if_whole(xlsxwriter.Workbook(file, settings)) as book:
             sheet, names = book.add_worksheet(), list[str]()
             sheet.freeze_panes(1, 0)
             dates = {kind: book.add_format({"num_format": f}) for kind, f in _DATE_FORMATS.items()}

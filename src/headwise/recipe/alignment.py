@@ -16,7 +16,7 @@ from headwise.errors import InputError
 from headwise.metrics.retrieval import unit
 from headwise.models.encoder import Encoder
 from headwise.models.runner import TorchRunner
-from headwise.recipe.bases import Base
+from headwise.recipe.bases import MULTILINGUAL, Base
 from headwise.runtime.running import run_all
 from headwise.sources import SavedModel
 from headwise.spec.settings import Settings
@@ -45,7 +45,8 @@ def is_guarded(base: Base, settings: Settings) -> bool:
         return settings.keep_alignment
     if isinstance(base.source, SavedModel) and base.source.manifest.columns:
         return base.source.manifest.keeps_alignment
-    return settings.base is not None and _is_multilingual(base)
+    # Named, since a base that was chosen for the data's own language need not serve another.
+    return settings.base == "multilingual" or settings.base in MULTILINGUAL[:2]
 
 
 def alignment_of(model: Encoder, base: Base) -> dict[str, float]:

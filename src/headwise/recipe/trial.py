@@ -2,6 +2,7 @@
 
 import math
 import time
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -56,6 +57,10 @@ class Trial:
         self.settings = defaults.resolved(
             context.settings, base.spec.encoder, encoded.tokens.text_lengths, base.is_novice
         )
+        self.keeps_alignment = alignment.is_guarded(base, self.settings)
+        if self.keeps_alignment and context.settings.learning_rate is None:
+            assert self.settings.learning_rate
+            self.settings = replace(self.settings, learning_rate=self.settings.learning_rate / 2)
         self.model = base.with_head(len(context.codec.outputs), self.settings).to(context.device)
         sides, smoothing = (self._train, validation), self.settings.label_smoothing
         augment = partial(jittered, strong=self.settings.augment) if base.tokenizer.image else None
@@ -64,7 +69,6 @@ class Trial:
         )
         self.error = math.inf  # on validation, of the weights that the model now has
         self.head_error: float | None = None
-        self.keeps_alignment = alignment.is_guarded(base, self.settings)
         self.alignment: dict[str, Any] | None = None  # what fine-tuning did to it
         self.frozen: tuple[Examples, Floats] | None = None  # the rows and vectors of the head
 

@@ -142,7 +142,7 @@ class Predictor(Model):
         return self.card.scripts or readable_scripts(self.tokenizer)
 
     def _foreign(self, texts: Sequence[str]) -> list[str | None]:
-        if self.reads_images:
+        if self.reads_images or (self.card.scripts is None and all(map(str.isascii, texts))):
             return []
         found = [foreign_script(text, self.scripts) for text in texts]
         if new := {*found} - self._warned_of:
@@ -207,7 +207,9 @@ class Predictor(Model):
             )
         tables = self.tables(data, text, label, **reading)
         groups = None if by is None else group_cells(tables, by)
-        apart = [by] if by and by in tables[0].columns and by not in as_names(label) else []
+        own = self.card.columns or Columns.of(["text"], ["label"])
+        needed = {*as_names(text), *as_names(label), *own.text, *own.label_columns}
+        apart = {by or ""} - needed  # or it might be taken for the labels
         every, columns = self.labelled(
             [table.without(apart) for table in tables], text=text, label=label
         )
@@ -217,8 +219,8 @@ class Predictor(Model):
             learned = apart_from(self.labelled(train, text=text, label=label, **reading)[0], rows)
         scored, grouped = self.judge(rows), {}
         if groups is not None:
-            own = [groups[number - 1] for number in rows.numbers]
-            grouped = {"by": by, "groups": scores_by(own, scored, self.codec, self.tokenizer)}
+            each = [groups[number - 1] for number in rows.numbers]
+            grouped = {"by": by, "groups": scores_by(each, scored, self.codec, self.tokenizer)}
         return {
             "rows": every.rows_read,
             **columns.model_dump(),

@@ -68,6 +68,6 @@ def check_probes(path: Path, shrunk: Run, image: ImageSpec | None = None) -> Non
     if not (error := _error(shrunk(inputs), exact)) <= allowed:
         raise InputError(
             f"{path.parent} gives wrong outputs here: its probes are off by {error:.0%}, and "
-            f"rounding explains {allowed:.0%}. Its files are damaged, or an int8 kernel of this "
-            "runtime is faulty. Copy the model again, or try --device cpu or another onnxruntime."
+            f"rounding explains {allowed:.0%}. An int8 kernel of this runtime is faulty: try "
+            "--device cpu or another onnxruntime."
         )

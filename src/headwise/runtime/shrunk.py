@@ -15,13 +15,8 @@ from headwise.runtime.saved import Saved
 
 
 def open_shrunk(saved: Saved, device: str, threads: int | None) -> Predictor | Generator:
-    model = _opened(saved, device, threads)
     for part in saved.manifest.parts.values():
         check_part(saved.folder / part.folder)
-    return model
-
-
-def _opened(saved: Saved, device: str, threads: int | None) -> Predictor | Generator:
     if rules := saved.manifest.generation:
         decoder = GraphDecoder(saved.part_folder, saved.spec, device, threads)
         check_probes(saved.part_folder / PROBES, partial(first_step, decoder, rules))

@@ -97,7 +97,7 @@ class Settings:
     )
     retain: str | None = knob(None, TRUST, "File of an earlier task, to score before and after.")
     keep_alignment: bool | None = knob(
-        None, TRUST, "Keep languages aligned; by default, if --base names a multilingual model."
+        None, TRUST, "Keep languages aligned; by default, with --base multilingual."
     )
     no_report: bool = knob(False, TRUST, "Skip the audit and its report.")
 

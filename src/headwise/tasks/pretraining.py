@@ -184,6 +184,8 @@ class MaskedWithNext(Masked):
 class Electra(Masked):
     """A small masked model fills the gaps, and this one tells at every token whether it was."""
 
+    may_skip_weights = True  # its own head for words
+
     def _prepare(self, window: int) -> None:
         super()._prepare(window)
         body, table = self.language.spec.encoder, self.language.embeddings.tokens

@@ -81,8 +81,10 @@ class Replica:
 class Replicated(Replica):
     def __init__(self, task: Task) -> None:
         super().__init__(task)
+        # Where every weight gets a gradient, torch warns against looking for those without.
+        unused = self.loss.has_experts or getattr(task, "may_skip_weights", False)
         self.loss = torch.nn.parallel.DistributedDataParallel(
-            self.loss, find_unused_parameters=True
+            self.loss, find_unused_parameters=unused
         )
 
     def accumulating(self, is_last: bool) -> AbstractContextManager[Any]:

@@ -23,6 +23,7 @@ class Task(Protocol):
 
     - `prepare(rows)`, which is told of rows before they are needed;
     - `draw()`, called once for each step while every rank has the same random numbers;
+    - `may_skip_weights`, if its loss does not reach every weight that trains;
     - `whole_batches`, if rows affect each other's loss. Each rank is then given all of a batch,
       and returns its share of the loss.
     """
