@@ -39,6 +39,7 @@ def embed(scratch):
         ours, middle = np.load(scratch / f"{name}.npy"), median(run.seconds for run in runs)
         cosines, typical = (ours * theirs).sum(axis=1), next(r for r in runs if r.seconds == middle)
         errors = f"cosine {cosines.mean():.4f}, least {cosines.min():.4f}"
+        errors += f", {(cosines < 0.99).sum()} under 0.99"
         show(f"embed, {name}", *cost(typical), f"off by {np.abs(ours - theirs).max():.0e}", errors)
 
 

@@ -13,6 +13,8 @@ from servers import started
 
 import headwise
 from headwise import InputError
+from headwise.data.matches import read_matches
+from headwise.data.reading import Options
 from headwise.metrics.retrieval import recalls
 from headwise.tasks.contrasting import contrast
 
@@ -93,9 +95,12 @@ def test_parallel_text_is_matched_from_scratch(tmp_path, towers):
     assert json.loads(result.stdout)["towers"] == towers, result.stderr
     test = write_csv(tmp_path / "test.csv", made_up_pairs(100, 1), ("xx", "zh"))
     score = json.loads(command("evaluate", out, test, "--json").stdout)
-    assert score["metrics"]["recall@1"] > 0.8 > 0.1 > score["baselines"]["random"]["recall@1"]
+    assert score["metrics"]["recall@1"] > 0.8 and score["candidates"] > 95
     firsts, seconds = map(list, zip(*made_up_pairs(100, 1), strict=True))
     model, second = headwise.load(out), {"tower": "second"} if towers == "separate" else {}
+    named = {"target": seconds, "source": firsts}  # as the two files' sides are called
+    assert model.evaluate(named)["metrics"] == score["metrics"]
+    assert model.embed(named, text="target") == pytest.approx(model.embed(seconds, **second))
     nearest = (model.embed(firsts) @ model.embed(seconds, **second).T).argmax(axis=1)
     assert (nearest == np.arange(100)).mean() > 0.8
 
@@ -130,6 +135,14 @@ def test_a_small_budget_keeps_all_of_a_batchs_wrong_matches(tmp_path):
     torch.testing.assert_close(
         *map(weights_of, (tmp_path / "whole", tmp_path / "parts")), atol=2e-3, rtol=0
     )
+
+
+def test_a_text_file_holds_pairs_if_every_line_has_a_tab(tmp_path):
+    path = tmp_path / "a.txt"
+    path.write_text("".join(f"word {n}, and more\twort {n} und mehr\n" for n in range(30)))
+    assert read_matches(path, Options(), None).paired
+    path.write_text("one, two\nthree, four\tfive\n")
+    assert read_matches(path, Options(), None).rows.texts == ["one, two", "three, four\tfive"]
 
 
 def test_the_loss_is_clips_and_passes_over_other_right_matches():

@@ -53,6 +53,11 @@ def test_a_models_own_pooling_length_and_prompt_apply(base, tmp_path, pooling, c
     assert "1 of 3 texts ran past the model's 16 tokens" in capsys.readouterr().err
 
 
+def test_an_unread_script_is_warned_of(sentences, capsys):
+    headwise.load(sentences).embed(["أين طلبي؟"])
+    assert "cannot read Arabic script" in capsys.readouterr().err
+
+
 def test_whole_reads_the_end_of_a_long_text(sentences):
     model, texts = headwise.load(sentences), [LONG, LONG[:200] + "password login " * 100]
     cut, whole = model.embed(texts), model.embed(texts, whole=True)
@@ -109,6 +114,13 @@ def test_a_shrunk_embedder_is_guarded_and_serves_without_torch(sentences, ticket
 
 
 @pytest.mark.hub
+def test_int8_keeps_each_vector_of_a_real_model(tmp_path):
+    texts = [text for text, _ in make_rows(100)]
+    small = headwise.shrink("english", tmp_path / "small")
+    assert (small.embed(texts) * headwise.load("english").embed(texts)).sum(axis=1).min() > 0.99
+
+
+@pytest.mark.hub
 def test_names_alone_classify(tmp_path):
     rows = [("The striker scored twice", "sport"), ("Shares fell as profits shrank", "business")]
     rows += [("他吃了一碗面条", "food_and_drink")]
@@ -127,10 +139,12 @@ def test_labels_are_checked(sentences, model_folder):
     for options, cause in (
         ({}, "--labels a,b,c"),
         ({"labels": "a"}, "two names"),
+        ({"labels": "a=slow, late,b=price"}, "Put ; between"),
         ({"labels": "a,b,a"}, "more than once"),
         ({"labels": "a,b", "template": "about"}, "where the name goes"),
     ):
         with pytest.raises(InputError, match=cause):
             model.predict(["late"], **options)
+    assert model.with_labels("a=slow, late;b").labels == ["a", "b"]
     with pytest.raises(InputError, match="its own labels"):
         headwise.load(model_folder).predict(["late"], labels="a,b")

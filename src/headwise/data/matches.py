@@ -13,7 +13,7 @@ from headwise.data.corpus import as_table
 from headwise.data.examples import Examples, labelled
 from headwise.data.parallel import aligned, unnested
 from headwise.data.picture_columns import holds_pictures
-from headwise.data.reading import Options, is_plain, paths_in, read_tables, suffix_of
+from headwise.data.reading import Options, is_plain, paths_in, read_lines, read_tables, suffix_of
 from headwise.errors import InputError, listing
 
 
@@ -33,9 +33,14 @@ def captioned(name: str, template: str) -> str:
 
 
 def read_matches(
-    data: Any, options: Options, text: Sequence[str] | None, template: str | None = None
+    data: Any,
+    options: Options,
+    text: Sequence[str] | None,
+    template: str | None = None,
+    usual: Sequence[str] | None = None,
 ) -> Matches:
-    """Two plain files are aligned line by line, and one has a sentence in each line."""
+    """Two plain files are aligned line by line, and one has a sentence in each line.
+    `usual` are the columns to take, in that order, if none are named and the table has them."""
     if not all(map(exists, paths_in(data))):
         data = as_table(data)
     paths = paths_in(data)
@@ -43,8 +48,10 @@ def read_matches(
     if plain and len(paths) == 2:
         tables = [aligned(paths, options)]
     else:
-        found = read_tables(data, replace(options, names=tuple(text or ()), lines=plain))
-        tables = [*map(unnested, found)]
+        read = read_lines if plain else read_tables
+        tables = [*map(unnested, read(data, replace(options, names=tuple(text or ()))))]
+    if not text and usual and tables[0].named and tables[0].columns.keys() >= {*usual}:
+        text = usual
     columns = matching_columns(tables[0], text)
     if len(columns) == 1:
         if holds_pictures(tables[0], columns[0]):
@@ -58,6 +65,6 @@ def read_matches(
     rows = labelled(tables, columns[:1], columns[1:], "translate", images=images)
     if template is not None:
         rows = replace(rows, labels=[captioned(name, template) for name in rows.labels])
-    sides = tables[0].source if plain else " and ".join(map(repr, columns))
+    sides = tables[0].source if plain and len(paths) == 2 else " and ".join(map(repr, columns))
     console.say(f"Read {console.plural(len(rows), 'pair')} from {sides}.")
     return Matches(rows, columns)

@@ -4,6 +4,7 @@ import os
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -84,6 +85,13 @@ def read_tables(data: Any, options: Options = _NO_OPTIONS) -> list[Table]:
         return data
     tables = [joined(_read(path, options, whole=True)) for path in paths_in(data)]
     return tables or [from_object(data, options.names)]
+
+
+def read_lines(data: Any, options: Options) -> list[Table]:
+    """A text in each line, whatever its commas; unless every line has a tab, as in a table."""
+    tables = read_tables(data, replace(options, lines=True))
+    tabbed = all("\t" in line.strip() for t in tables for line in t.cells("text") if line.strip())
+    return read_tables(data, options) if tabbed else tables
 
 
 def read_chunks(path: Path, options: Options = _NO_OPTIONS) -> Iterator[Table]:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from headwise.exporting.int8 import Indexed, Int8Linear, in_int8, packed_inputs
+from headwise.exporting.int8 import Indexed, Int8Linear, OnPacked, in_int8, packed_inputs
 from headwise.exporting.tracing import write_onnx
 from headwise.models.language import LanguageModel
 from headwise.nn.layout import Lanes
@@ -15,22 +15,8 @@ from headwise.runtime.folder import ENCODER_GRAPH, GRAPH
 from headwise.runtime.graph_decoding import cache_names
 
 
-class _Reader(torch.nn.Module):
-    def __init__(self, model: LanguageModel, longest: int) -> None:
-        super().__init__()
-        self.model, self._longest = model, longest
-
-    def forward(
-        self,
-        ids: Tensor,
-        types: Tensor,
-        positions: Tensor,
-        slots: Tensor,
-        tokens: Tensor,
-        mask: Tensor,
-    ) -> list[Tensor]:
-        read = self.model.read(ids, Indexed(positions, slots, tokens, mask, self._longest))
-        return [part for (lanes,) in read for part in lanes.parts]
+def _read(model: LanguageModel, ids: Tensor, layout: Indexed, types: Tensor) -> list[Tensor]:
+    return [part for (lanes,) in model.read(ids, layout) for part in lanes.parts]
 
 
 class _Step(torch.nn.Module):
@@ -55,25 +41,14 @@ class _Step(torch.nn.Module):
         return [logs, *present]
 
 
-class _Evened(torch.nn.Module):
-    """The layer that scores words. A few of its inputs are far larger than the rest, which int8
-    would round away; so they are divided down, and their weights multiplied up (SmoothQuant)."""
-
-    def __init__(self, out: torch.nn.Linear, inputs: Tensor) -> None:
-        super().__init__()
-        weight = out.weight.detach().cpu()
-        weight = weight - weight.mean(dim=0)  # what all scores share, the softmax takes away
-        sizes, of_weights = (
-            x.square().mean(dim=0).sqrt().clamp(min=1e-6) for x in (inputs, weight)
-        )
-        factors = (sizes.clamp(min=sizes.median()) / of_weights).sqrt()
-        evened = torch.nn.Linear(1, 1, bias=False)
-        evened.weight, evened.bias = torch.nn.Parameter(weight * factors), out.bias
-        self.factors, self.product = torch.nn.Buffer(1 / factors), Int8Linear(evened, None)
-
-    def forward(self, x: Tensor) -> Tensor:
-        logits: Tensor = self.product(x * self.factors)
-        return logits
+def _evened(out: torch.nn.Linear, inputs: Tensor) -> Int8Linear:
+    """The layer that scores words, a few of whose inputs are far larger than the rest."""
+    weight = out.weight.detach().cpu()
+    weight = weight - weight.mean(dim=0)  # what all scores share, the softmax takes away
+    sizes, of_weights = (x.square().mean(dim=0).sqrt().clamp(min=1e-6) for x in (inputs, weight))
+    centred = torch.nn.Linear(1, 1, bias=False)
+    centred.weight, centred.bias = torch.nn.Parameter(weight), out.bias
+    return Int8Linear(centred, None, (sizes.clamp(min=sizes.median()) / of_weights).sqrt())
 
 
 def write_decoder(
@@ -83,7 +58,7 @@ def write_decoder(
     model, spec, seen = in_int8(original), original.spec, list[Tensor]()
     with original.words.out.register_forward_pre_hook(lambda _, args: seen.append(args[0])):
         rehearse()
-    model.words.out = _Evened(original.words.out, torch.cat(seen))
+    model.words.out = _evened(original.words.out, torch.cat(seen))
 
     def cache(kind: str, rows: tuple[int, str], length: tuple[int, str]) -> dict[str, Any]:
         shape = rows[0], spec.writer.heads, length[0], spec.writer.width_of_head
@@ -94,7 +69,7 @@ def write_decoder(
     if spec.decoder:
         new, mask = (1, ""), (torch.ones(2, 9, dtype=torch.bool), ("source", "place"))
         names, path = cache_names("read", spec), folder / ENCODER_GRAPH
-        write_onnx(_Reader(model, longest), packed_inputs(spec), names, path, split=True)
+        write_onnx(OnPacked(model, longest, _read), packed_inputs(spec), names, path, split=True)
     inputs = {
         "ids": (torch.zeros(2, 3, new[0], dtype=torch.int64), ("source", "beam", new[1])),
         "mask": mask,

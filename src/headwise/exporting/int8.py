@@ -3,7 +3,9 @@
 Each token's activations get their own scale, so no answer depends on the rest of its batch.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -36,16 +38,23 @@ def _quantised(weight: Tensor, levels: int) -> tuple[Tensor, Tensor]:
 
 
 class Int8Linear(torch.nn.Module):
-    """`lowest` is the least that the input can be, if that is near zero: it gains a bit."""
+    """`lowest` is the least that the input can be, if that is near zero: it gains a bit. The input
+    is divided by any `factors`, and the weights multiplied, so that a few large features do not
+    round the rest away (SmoothQuant)."""
 
-    def __init__(self, linear: torch.nn.Linear, lowest: float | None) -> None:
+    def __init__(
+        self, linear: torch.nn.Linear, lowest: float | None, factors: Tensor | None = None
+    ) -> None:
         super().__init__()
-        weight, scale = _quantised(linear.weight, _WEIGHT_LEVELS)
+        self.evening = None if factors is None else torch.nn.Buffer(1 / factors)
+        evened = linear.weight if factors is None else linear.weight * factors
+        weight, scale = _quantised(evened, _WEIGHT_LEVELS)
         self.weight, self.scale = torch.nn.Buffer(weight.T.contiguous()), torch.nn.Buffer(scale)
         self.bias, self._lowest = linear.bias, lowest
         self._zero = 128 if lowest is None else _LEVELS_BELOW_ZERO
 
     def forward(self, x: Tensor) -> Tensor:
+        x = x if self.evening is None else x * self.evening
         if self._lowest is None:
             step = x.abs().amax(dim=1).clamp(min=1e-9) / 127
         else:
@@ -106,19 +115,36 @@ class Indexed(nn.Layout):
         return embedding(rows, outputs[0].flatten(0, 2)).flatten(1)
 
 
-def in_int8(original: Encoder) -> Any:
+def evening_factors(model: Encoder, rehearse: Callable[[], object]) -> dict[str, Tensor]:
+    """For each layer that reads a norm's output, from what it is given in `rehearse`."""
+    factors = {}
+
+    def note(name: str, layer: Any, given: tuple[Tensor]) -> None:
+        sizes = given[0].abs().amax(dim=0).cpu().numpy()
+        factors[name] = (sizes / max(np.median(sizes), 1e-9)).clip(min=1) ** 0.5
+
+    with ExitStack() as hooks:
+        for name, layer in model.named_modules():
+            if name.endswith(("attention.qkv", "feed_forward.up")):
+                hooks.enter_context(layer.register_forward_pre_hook(partial(note, name)))
+        rehearse()
+    return {name: torch.from_numpy(each) for name, each in factors.items()}
+
+
+def in_int8(original: Encoder, factors: Mapping[str, Tensor] | None = None) -> Any:
     """A copy that can only be exported."""
     spec, weights = original.spec, {n: t.detach().cpu() for n, t in tensors_of(original).items()}
     model: Any = fill(skeleton(spec), weights, "the model")
     table = None if spec.encoder.image else Int8Table(weights["embeddings.tokens.weight"])
     lowest = None if spec.encoder.gated else _LOWEST.get(spec.encoder.activation)
-    for owner in list(model.modules()):
+    for path, owner in list(model.named_modules()):
         if isinstance(owner, nn.Embeddings) and table:
             owner.tokens = table
         elif isinstance(owner, nn.MultiHeadAttention | nn.CrossAttention | FeedForward):
             for name, layer in list(owner.named_children()):
                 if isinstance(layer, torch.nn.Linear):
-                    setattr(owner, name, Int8Linear(layer, lowest if name == "down" else None))
+                    own = (factors or {}).get(f"{path}.{name}")
+                    setattr(owner, name, Int8Linear(layer, lowest if name == "down" else None, own))
     return model
 
 
@@ -128,10 +154,12 @@ def packed_inputs(spec: ModelSpec) -> Inputs:
     return {name: (torch.from_numpy(array), AXES[name]) for name, array in example.items()}
 
 
-class _Packed(torch.nn.Module):
-    def __init__(self, original: Encoder, longest: int) -> None:
+class OnPacked(torch.nn.Module):
+    """A graph whose inputs are those of `feed`. `outputs` takes the ids, layout and types."""
+
+    def __init__(self, model: Encoder, longest: int, outputs: Callable[..., Any]) -> None:
         super().__init__()
-        self.model, self._longest = in_int8(original), longest
+        self.model, self._longest, self._outputs = model, longest, outputs
 
     def forward(
         self,
@@ -141,10 +169,14 @@ class _Packed(torch.nn.Module):
         slots: Tensor,
         tokens: Tensor,
         mask: Tensor,
-    ) -> tuple[Tensor, Tensor]:
+    ) -> Any:
         layout = Indexed(positions, slots, tokens, mask, self._longest)
-        features = self.model.features(ids, layout, types)
-        return self.model.head(features), features
+        return self._outputs(self.model, ids, layout, types)
+
+
+def _logits_and_features(model: Encoder, *inputs: Any) -> tuple[Tensor, Tensor]:
+    features = model.features(*inputs)
+    return model.head(features), features
 
 
 class _Pictured(torch.nn.Module):
@@ -153,14 +185,14 @@ class _Pictured(torch.nn.Module):
         self.model = in_int8(original)
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        features = self.model.features(self.model.normalised(pixels))
-        return self.model.head(features), features
+        return _logits_and_features(self.model, self.model.normalised(pixels))
 
 
-def write_int8(model: Encoder, path: Path, longest: int) -> None:
+def write_int8(model: Encoder, path: Path, longest: int, factors: Mapping[str, Tensor]) -> None:
     """`longest` is the length of a window."""
     if image := model.spec.encoder.image:
         pixels = torch.zeros(3, image.size, image.size, 3, dtype=torch.uint8)
         write_onnx(_Pictured(model), {"pixels": (pixels, ["image"])}, OUTPUTS, path, split=True)
         return
-    write_onnx(_Packed(model, longest), packed_inputs(model.spec), OUTPUTS, path, split=True)
+    graph = OnPacked(in_int8(model, factors), longest, _logits_and_features)
+    write_onnx(graph, packed_inputs(model.spec), OUTPUTS, path, split=True)

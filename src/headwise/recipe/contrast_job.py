@@ -114,6 +114,7 @@ def train_dual_encoder(request: Request, run: Run) -> dict[str, Any]:
     card = Card(
         labels=[],
         origin=fitting.origin(splits),
+        sides=(data.columns[0], data.columns[1]) if towers[1:] else None,
         similarity_scale=float(task.scale.detach()),
         scripts=None if first.image else readable_scripts(first, train.texts + train.labels),
     )

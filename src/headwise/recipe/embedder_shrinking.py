@@ -38,7 +38,7 @@ def _guard_rows(original: Source, data: Any, settings: Settings) -> list[list[st
             [p for p, ok in zip(pictures, readable(pictures, table.source), strict=True) if ok]
         ]
     else:
-        rows = read_matches(data, options, settings.text).rows
+        rows = read_matches(data, options, settings.text, usual=original.card.sides).rows
         sides = [rows.texts, rows.labels] if original.partner else [rows.texts + rows.labels]
     if not sides[0] or are_pictures(sides[0]) != bool(original.tokenizer.image):
         kind = "images with captions" if original.tokenizer.image else "texts"

@@ -16,7 +16,7 @@ from headwise.clustering.keywords import Words, diversity
 from headwise.data.columns import text_columns
 from headwise.data.corpus import as_table
 from headwise.data.examples import Examples, Rows, fingerprint
-from headwise.data.reading import Options, is_plain, paths_in, read_tables, suffix_of
+from headwise.data.reading import Options, is_plain, paths_in, read_lines, read_tables, suffix_of
 from headwise.data.scripts import readable_scripts
 from headwise.data.table import Table
 from headwise.data.writing import write_results
@@ -50,9 +50,8 @@ def _read(data: Any, settings: Settings) -> tuple[list[Table], str, Examples]:
     lines = bool(paths) and all(is_plain(p) and suffix_of(p) == ".txt" for p in paths)
     lines = lines and not (settings.text or settings.header)
     names = tuple(settings.text or ())
-    tables = read_tables(
-        data, Options(settings.encoding, settings.sheet, settings.header, names, lines)
-    )
+    options = Options(settings.encoding, settings.sheet, settings.header, names)
+    tables = (read_lines if lines else read_tables)(data, options)
     (column,) = text_columns(tables[0], settings.text, count=1)
     texts = [text for table in tables for text in table.texts(column)]
     every = Examples(texts, [None] * len(texts), np.arange(1, len(texts) + 1), len(texts))

@@ -29,7 +29,7 @@ _TITLES = {
     "rmse": "RMSE",
     "bleu": "BLEU",
     "chrf": "chrF",
-    "reverse_recall@1": "reversed recall@1",
+    "reverse_recall@1": "reverse recall@1",
 }
 _KEPT = {
     "fine_tuned": "fine-tuned",
@@ -39,7 +39,6 @@ _KEPT = {
 _BASELINES = {
     "majority": "commonest class",
     "mean": "the mean",
-    "random": "random vectors",
     "copy": "the source, copied",
     "tfidf": "TF-IDF from {rows}",
     "pixels": "plain pixels of {rows}",
@@ -185,6 +184,8 @@ def pretraining_lines(report: Mapping[str, Any], out: object) -> Iterator[str]:
     yield printable(
         f"Saved {report['parameters']:,} parameters to {out} after {report['seconds']:,.0f} s."
     )
+    if contrastive and len(report["text"]) == 1:
+        yield "A sentence's match is a thinned copy, which is easy to find. Score it on real pairs."
     if contrastive:
         yield printable(f"Use it: headwise embed {out} DATA --out vectors.npy")
     elif report["objective"] == "causal":

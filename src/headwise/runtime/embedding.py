@@ -48,8 +48,9 @@ class Embedder(Model):
             raise InputError(f"{model.name} is a tagger, and has no vector for a whole text.")
         if model.reads_images and (whole or prefix):
             raise InputError("--whole and --prefix are for text.")
-        columns = model.card.columns
-        card = Card(labels=[], columns=columns if columns and not columns.text[1:] else None)
+        own = model.card.columns
+        columns = own if own and len(own.text) == 1 else None
+        card = Card(labels=[], columns=columns, scripts=model.card.scripts)
         tokenizer = model.tokenizer.reading_whole(True) if whole else model.tokenizer
         super().__init__(card, tokenizer, model.runner, None)
         self._logits, self._prefix = len(codec_for(model.card).outputs), prefix or ""
@@ -82,6 +83,7 @@ class Embedder(Model):
         return vectors, cut
 
     def _answer(self, texts: Sequence[str], advance: Any) -> tuple[list[Prediction], int]:
+        self.foreign_scripts(texts)
         vectors, cut = self._vectors(texts, advance)
         return [{"embedding": vector} for vector in vectors], cut
 

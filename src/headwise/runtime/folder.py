@@ -147,6 +147,7 @@ class Card(Spec):
     scripts: list[str] | None = None  # that it can read; None leaves that to its vocabulary
     keeps_alignment: bool = False  # whether its training guarded the alignment of languages
     similarity_scale: PositiveFloat = 20.0  # turns the cosine of two vectors into a logit
+    sides: tuple[str, str] | None = None  # the columns that two towers learned from
     keywords: list[list[str]] | None = None  # of each topic, where the labels are topics
 
     @property

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from headwise.data.examples import Examples
 from headwise.data.matches import read_matches
 from headwise.data.pictures import are_pictures
@@ -30,7 +28,7 @@ def matching_score(
     template: str | None,
     include_seen: bool,
 ) -> dict[str, Any]:
-    found = read_matches(data, options, text, template)
+    found = read_matches(data, options, text, template, towers[0].card.sides)
     if not found.paired:
         raise InputError(
             f"{towers[0].name} has no head for labels. It is scored on pairs that belong together "
@@ -49,8 +47,6 @@ def matching_score(
         for tower, texts, side in zip(towers, (rows.texts, rows.labels), sides, strict=True)
     )
     metrics = recalls(first, second, firsts.ids, seconds.ids)
-    draw = np.random.default_rng(0).standard_normal
-    by_chance = recalls(draw((len(first), 8)), draw((len(second), 8)), firsts.ids, seconds.ids)
     return {
         "rows": found.rows.rows_read,
         "text": found.columns,
@@ -61,5 +57,5 @@ def matching_score(
         "metrics": metrics,
         "intervals": {"recall@1": wilson(metrics["recall@1"], len(first))},
         **provenance,
-        "baselines": {"random": by_chance},
+        "baselines": {},
     }

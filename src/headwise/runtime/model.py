@@ -2,9 +2,10 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from itertools import chain
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, NamedTuple
@@ -15,6 +16,7 @@ from headwise.data.examples import read_texts
 from headwise.data.picture_columns import as_images, check_read
 from headwise.data.pictures import pictures_in
 from headwise.data.reading import Options, known_format, read_chunks, read_tables
+from headwise.data.scripts import foreign_script, readable_scripts
 from headwise.data.sharding import parse_shard, shard_of
 from headwise.data.table import Table, from_object
 from headwise.data.tokenizing import Tokenizer
@@ -54,6 +56,7 @@ class Model(ABC):
     ) -> None:
         self.card, self.tokenizer, self.runner, self.splits = card, tokenizer, runner, splits
         self.name = "This model"  # for messages
+        self._warned_of: set[str | None] = {None}
         self.revision: str | None = None  # of a model from the hub
         self.report: dict[str, Any] | None = None  # set on a model that `train` or `shrink` returns
         self.insides: Callable[[], Insides] | None = None  # a shrunk model has none
@@ -71,6 +74,24 @@ class Model(ABC):
     @property
     def _what(self) -> str:
         return "images" if self.reads_images else "text"
+
+    @cached_property
+    def scripts(self) -> Collection[str]:
+        """Those that it can read."""
+        return self.card.scripts or readable_scripts(self.tokenizer)
+
+    def foreign_scripts(self, texts: Sequence[str]) -> list[str | None]:
+        """For each text, the script that keeps the model from reading it. Warns of each once."""
+        if self.reads_images or (self.card.scripts is None and all(map(str.isascii, texts))):
+            return []
+        found = [foreign_script(text, self.scripts) for text in texts]
+        if new := {*found} - self._warned_of:
+            self._warned_of |= new
+            console.warn(
+                f"The model cannot read {' or '.join(sorted(map(str, new)))} script, so what it "
+                "makes of such texts means little. The base `multilingual` reads most scripts."
+            )
+        return found
 
     def check_head(self) -> None:
         if self.card.only_embeds:

@@ -16,12 +16,23 @@ from headwise.runtime.running import Runner
 Labels = str | Sequence[str] | Mapping[str, str]
 
 
+def _divided(labels: str) -> list[str]:
+    if re.search("[;；]", labels):
+        return re.split("[;；]", labels)
+    items = re.split("[,，、]", labels)
+    if len({"=" in item for item in items if item.strip()}) > 1:
+        raise InputError(
+            "In --labels, a comma may end a description or belong to it. Put ; between the labels."
+        )
+    return items
+
+
 def described(labels: Labels, template: str) -> dict[str, str]:
     """Each label with the text that stands for it. `name=text` gives one its own."""
     if isinstance(labels, Mapping):
         entries = [(str(name), text) for name, text in labels.items()]
     else:
-        items = re.split("[,，、]", labels) if isinstance(labels, str) else map(str, labels)
+        items = _divided(labels) if isinstance(labels, str) else map(str, labels)
         parts = [item.partition("=") for item in items if item.strip()]
         entries = [(name.strip(), text.strip()) for name, _, text in parts]
     if repeated := [name for name, count in Counter(n for n, _ in entries).items() if count > 1]:

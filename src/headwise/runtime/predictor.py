@@ -1,8 +1,7 @@
 """A model that gives labels, numbers or vectors, as users hold it, whatever runs it."""
 
 import os
-from collections.abc import Collection, Iterator, Sequence
-from functools import cached_property
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -15,7 +14,6 @@ from headwise.data.labels import spelling_key
 from headwise.data.picture_columns import holds_pictures
 from headwise.data.pictures import are_pictures, is_image_name, pictures_in, sizes_of
 from headwise.data.reading import CHUNK_ROWS, Options
-from headwise.data.scripts import foreign_script, readable_scripts
 from headwise.data.tokenizing import Tokenizer
 from headwise.data.tokens import Tokens
 from headwise.errors import InputError, listing
@@ -64,7 +62,6 @@ class Predictor(Model):
         self.prototypes = None if card.abstention.distance_limit is None else prototypes
         self.codec = codec_for(card)
         self.partner: Predictor | None = None  # the second tower of a dual encoder
-        self._warned_of: set[str | None] = {None}
 
     def __repr__(self) -> str:
         if self.card.only_embeds:
@@ -95,6 +92,11 @@ class Predictor(Model):
         """Of images and text, the one that can read `data`."""
         if asked not in (None, "first", "second") or (asked and not self.partner):
             raise InputError("--tower is first or second, and is for a model with two towers.")
+        if (sides := self.card.sides) and not (asked or self.reads_images):
+            asked = "second" if as_names(options.get("text")) == [sides[1]] else "first"
+            console.say(
+                f"Using the {asked} tower, which learned from {sides[asked == 'second']!r}."
+            )
         if self.partner is None or asked or not self.reads_images:
             return self.partner if self.partner and asked == "second" else self
         if isinstance(data, str) and not os.path.exists(data):  # noqa: PTH110 (never raises)
@@ -136,23 +138,6 @@ class Predictor(Model):
     def predict_to(self, data: Any, out: str | os.PathLike[str], **options: Any) -> int:
         return Model.predict_to(self._naming(options), data, out, **options)
 
-    @cached_property
-    def scripts(self) -> Collection[str]:
-        """Those that it can read."""
-        return self.card.scripts or readable_scripts(self.tokenizer)
-
-    def _foreign(self, texts: Sequence[str]) -> list[str | None]:
-        if self.reads_images or (self.card.scripts is None and all(map(str.isascii, texts))):
-            return []
-        found = [foreign_script(text, self.scripts) for text in texts]
-        if new := {*found} - self._warned_of:
-            self._warned_of |= new
-            console.warn(
-                f"The model cannot read {' or '.join(sorted(map(str, new)))} script, and abstains "
-                "on such texts. One trained with --base multilingual reads most scripts."
-            )
-        return found
-
     def logits(self, texts: Sequence[str]) -> Floats:
         """Uncalibrated outputs: a row for each text, or for each of a tagger's units."""
         return self.outputs(texts).logits
@@ -165,7 +150,10 @@ class Predictor(Model):
         from headwise.runtime.evaluation import Scored
 
         return Scored.of(
-            self.codec, examples, *self.outputs(examples.texts), self._foreign(examples.texts)
+            self.codec,
+            examples,
+            *self.outputs(examples.texts),
+            self.foreign_scripts(examples.texts),
         )
 
     def evaluate(
@@ -289,7 +277,9 @@ class Predictor(Model):
 
     def results(self, reading: Reading, texts: Sequence[str]) -> list[Prediction]:
         results = self.codec.decode(reading.logits, texts)
-        abstention.mark(results, reading.distances, self.card.abstention, self._foreign(texts))
+        abstention.mark(
+            results, reading.distances, self.card.abstention, self.foreign_scripts(texts)
+        )
         for n, picture in enumerate(pictures_in(texts) if self.reads_images else ()):
             if picture.fault:
                 results[n] = _unanswered(results[n])

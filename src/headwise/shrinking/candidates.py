@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from headwise.data.tokenizing import Tokenizer
-from headwise.exporting.int8 import write_int8
+from headwise.exporting.int8 import evening_factors, write_int8
 from headwise.metrics.calibration import Floats
 from headwise.models.encoder import Encoder
 from headwise.models.runner import TorchRunner
@@ -17,7 +17,7 @@ from headwise.runtime.cascade import Cascade, top_gaps
 from headwise.runtime.folder import GRAPH, PROBES
 from headwise.runtime.graph import GraphRunner
 from headwise.runtime.predictor import Predictor
-from headwise.runtime.probes import write_probes
+from headwise.runtime.probes import made_up, write_probes
 from headwise.runtime.running import Outputs, Runner
 from headwise.spec.model import ModelSpec
 
@@ -32,9 +32,11 @@ class Graph:
     @classmethod
     def of(cls, model: Encoder, tokenizer: Tokenizer, folder: Path) -> Self:
         folder.mkdir()
-        write_int8(model, folder / GRAPH, tokenizer.framing.max_length)
+        exact, factors = TorchRunner(model, outputs="both"), {}
+        if not (model.spec.head or tokenizer.image):  # a vector is worth some speed
+            factors = evening_factors(model, lambda: exact(tokenizer.encode(made_up(tokenizer))))
+        write_int8(model, folder / GRAPH, tokenizer.framing.max_length, factors)
         graph = cls(folder, model.spec)
-        exact = TorchRunner(model, outputs="both")
         write_probes(folder / PROBES, tokenizer, exact, graph.runner("both", 1))
         return graph
 
