@@ -174,8 +174,13 @@ def test_a_folder_of_each_format_still_opens_whole(stored):
     for lines in stored.glob("*.seen.jsonl"):
         reader = headwise.load(stored / lines.name.partition(".")[0], device="cpu")
         for line in json_lines(lines):
-            (result,) = reader.predict(stored / line["image"])
+            (result,) = reader.predict(stored / line["image"], labels=line.get("labels"))
             assert result["scores"] == pytest.approx(line["scores"], abs=1e-4)
+    for lines in stored.glob("*.assigned.jsonl"):
+        topics = headwise.load(stored / lines.name.partition(".")[0], device="cpu")
+        for line in json_lines(lines):
+            (result,) = topics.predict([line.pop("text")])
+            assert {key: result[key] for key in line} == pytest.approx(line, abs=1e-4)
     for lines in stored.glob("*.written.jsonl"):
         writer = headwise.load(stored / lines.name.partition(".")[0], device="cpu")
         for line in json_lines(lines):

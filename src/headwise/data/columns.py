@@ -214,7 +214,8 @@ def matching_columns(table: Table, named: Sequence[str] | None) -> list[str]:
         if lowered.keys() >= {*usual} and not _repeats(samples.get(lowered[usual[1]], [])):
             return [lowered[name] for name in usual]
     prose = [name for name, cells in samples.items() if _is_prose(cells) and not _repeats(cells)]
-    return prose if len(prose) == len(samples) == 2 else text_columns(table, None)
+    alone = len(samples) == 2 or _TEXT_NAMES.isdisjoint(lowered)
+    return prose if len(prose) == 2 and alone else text_columns(table, None)
 
 
 def group_cells(tables: Sequence[Table], by: str) -> list[str]:
