@@ -121,7 +121,7 @@ def test_a_model_is_replaced_and_rolled_back_with_no_failed_request(
 
         broken = shutil.copytree(shrunk_folder, tmp_path / "broken")
         next(broken.glob("*/model.onnx")).write_bytes(b"half")
-        with pytest.raises(headwise.InputError, match="Cannot load"):
+        with pytest.raises(headwise.InputError, match="is damaged"):
             headwise.deploy(broken, live)
         (live / "headwise.json").write_text("{")
         wait_for(lambda: server.metric("replacement_refused", new))
