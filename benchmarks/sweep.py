@@ -46,8 +46,8 @@ PEERS = {
 }
 # The model, its method and its route, for those that a program calls with the model loaded.
 CALLS = {
-    "predict": ("model", "predict", "predict", 256),
-    "predict, int8": ("small", "predict", "predict", 256),
+    "predict": ("model", "predict", "", 256),
+    "predict, int8": ("small", "predict", "", 256),
     "embed": ("english", "embed", "embed", 256),
     "explain": ("model", "explain", "explain", 16),
     "generate": ("t5", "generate", "generate", 256),
