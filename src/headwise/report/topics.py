@@ -16,9 +16,11 @@ _WIDTH, _HEIGHT, _MARGIN = 800, 620, 40
 
 def summary(report: Mapping[str, Any]) -> str:
     coherence = "unknown" if report["coherence"] is None else f"{report['coherence']:.2f}"
+    short = " Short texts seldom hold two keywords, which lowers coherence."
+    short *= (report["coherence"] or 0) < 0
     return (
         f"Coherence {coherence} (NPMI, from -1 to 1), diversity {report['diversity']:.0%}, "
-        f"outliers {report['outlier_share']:.1%}."
+        f"outliers {report['outlier_share']:.1%}.{short}"
     )
 
 

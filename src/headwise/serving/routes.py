@@ -144,7 +144,7 @@ class _Parameters(BaseModel, extra="forbid"):  # an unknown one would ask for an
     dimensions: PositiveInt | None = None
     aggregation_strategy: Literal["simple", "first", "average", "max"] | None = None
     ignore_labels: Many[str] = []
-    truncate: bool | None = None  # a long text is read whole either way
+    truncate: bool | None = None  # accepted, but the model decides how much it reads
     truncation: bool | None = None
 
 
