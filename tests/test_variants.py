@@ -11,7 +11,7 @@ from torch.testing import assert_close
 from headwise import InputError, nn
 from headwise.models.language import build
 from headwise.spec.architecture import from_scratch
-from headwise.training.muon import Muon
+from headwise.training.muon import muon
 
 HEADS, WIDTH = 2, 4
 NO_BIAS = nn.RelativePositions().bias
@@ -336,16 +336,13 @@ def test_muon_takes_torchs_steps():
     torch.manual_seed(0)
     shapes = [(8, 24), (8, 24), (24, 8)]
     ours, theirs = ([torch.nn.Parameter(torch.ones(shape)) for shape in shapes] for _ in range(2))
-    optimizers = (
-        Muon(ours, 0.1, torch.float32),
-        torch.optim.Muon(theirs, 0.1, 0.1, adjust_lr_fn="match_rms_adamw"),
-    )
-    optimizers[0].param_groups[0]["lr"] = 0.1
+    momenta = [torch.zeros(shape) for shape in shapes]
+    reference = torch.optim.Muon(theirs, 0.1, 0.1, adjust_lr_fn="match_rms_adamw")
     for _ in range(3):
         for a, b in zip(ours, theirs, strict=True):
             a.grad = torch.randn_like(a)
             b.grad = a.grad.clone()
-        for optimizer in optimizers:
-            optimizer.step()
+        muon(ours, [weight.grad for weight in ours], momenta, 0.1, 0.1, torch.float32)
+        reference.step()
     assert (ours[0] - 1).abs().max() > 0.1
     assert_close(ours, theirs, atol=0.004, rtol=0)  # theirs rounds to bf16

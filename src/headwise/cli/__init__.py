@@ -1,5 +1,6 @@
 """The `headwise` command: runs a subcommand and turns its failure into an exit status."""
 
+import atexit
 import gc
 import io
 import os
@@ -11,6 +12,7 @@ from headwise.errors import GuardError, InputError
 
 def main() -> None:
     gc.set_threshold(50_000, 20, 20)  # by default, a fifth of importing torch goes on collections
+    atexit.register(gc.freeze)  # and half a second on those at exit
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # a cp936 console has no emoji or Arabic
             stream.reconfigure(errors="backslashreplace")

@@ -19,6 +19,7 @@ Explanation = dict[str, Any]
 _Found = tuple[Scores, list[Any]]  # and the faithfulness for each target
 _TOKENS_AT_ONCE = 1000
 _MOST_TRIED, _TRIED_SHARE = 24, 0.1
+_FEWEST_TO_COMPARE = 3  # on fewer rows, a rival is only worth trying if the first method fails
 _MOST_OCCLUDED = 40  # units; beyond that it costs many times what the others do
 _USUAL_VARIANCE = 0.04  # of a lead; it stands in for the rows that a small sample lacks
 _ALIASES = {"ig": "integrated-gradients", "gradient": "gradient-x-input"}
@@ -72,16 +73,18 @@ class Explainer:
         self.method = names[0]
         if not (sample and names[1:]):
             return
-        found = {name: list(self._by(name, sample)) for name in names}
+        found = {names[0]: list(self._by(names[0], sample))}
+        if len(sample) >= _FEWEST_TO_COMPARE or max(map(self._gain, found[names[0]])) <= 0:
+            found |= {name: list(self._by(name, sample)) for name in names[1:]}
         gains = {name: np.array([self._gain(e) for e in each]) for name, each in found.items()}
-        self.tried = {name: float(each.mean()) for name, each in gains.items()}
+        self.tried = {name: float(each.mean()) for name, each in gains.items() if len(gains) > 1}
 
         def sure_lead(name: str) -> float:
             lead = gains[name] - gains[names[0]]
             error = (lead.var() * len(lead) + _USUAL_VARIANCE) ** 0.5 / len(lead)
             return float(lead.mean() - 2 * error * (name != names[0]))
 
-        self.method = max(names, key=sure_lead)
+        self.method = max(found, key=sure_lead)
         self._done = dict(zip(map(id, sample), found[self.method], strict=True))
 
     def _gain(self, explanation: Explanation) -> float:

@@ -69,7 +69,7 @@ def write_decoder(
     if spec.decoder:
         new, mask = (1, ""), (torch.ones(2, 9, dtype=torch.bool), ("source", "place"))
         names, path = cache_names("read", spec), folder / ENCODER_GRAPH
-        write_onnx(OnPacked(model, longest, _read), packed_inputs(spec), names, path, split=True)
+        write_onnx(OnPacked(model, longest, _read), packed_inputs(spec), names, path, model.stack)
     inputs = {
         "ids": (torch.zeros(2, 3, new[0], dtype=torch.int64), ("source", "beam", new[1])),
         "mask": mask,
@@ -77,4 +77,4 @@ def write_decoder(
         **(cache("read", (2, "source"), (9, "place")) if spec.decoder else {}),
     }
     outputs = ["log_probabilities", *cache_names("present", spec)]
-    write_onnx(_Step(model), inputs, outputs, folder / GRAPH, split=True)
+    write_onnx(_Step(model), inputs, outputs, folder / GRAPH, None)

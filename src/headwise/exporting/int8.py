@@ -192,7 +192,9 @@ def write_int8(model: Encoder, path: Path, longest: int, factors: Mapping[str, T
     """`longest` is the length of a window."""
     if image := model.spec.encoder.image:
         pixels = torch.zeros(3, image.size, image.size, 3, dtype=torch.uint8)
-        write_onnx(_Pictured(model), {"pixels": (pixels, ["image"])}, OUTPUTS, path, split=True)
-        return
-    graph = OnPacked(in_int8(model, factors), longest, _logits_and_features)
-    write_onnx(graph, packed_inputs(model.spec), OUTPUTS, path, split=True)
+        graph: Any = _Pictured(model)
+        inputs: Inputs = {"pixels": (pixels, ["image"])}
+    else:
+        graph = OnPacked(in_int8(model, factors), longest, _logits_and_features)
+        inputs = packed_inputs(model.spec)
+    write_onnx(graph, inputs, OUTPUTS, path, graph.model.stack)

@@ -66,7 +66,7 @@ def write_portable(model: Encoder, card: Card, tokenizer: Tokenizer, form: str, 
     calibrated = kind(model, card, tokenizer.framing.max_length)
     if form == "onnx":
         too_large = sum(weight.nbytes for weight in model.parameters()) > 2e9
-        write_onnx(calibrated, inputs, outputs, out / GRAPH, split=too_large)
+        write_onnx(calibrated, inputs, outputs, out / GRAPH, model.stack, split=too_large)
     else:
         write_pt2(calibrated, inputs, out / PROGRAM)
     if tokenizer.image:

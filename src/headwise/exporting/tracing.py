@@ -10,6 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from headwise.exporting.repeating import abridged, unroll
+
 # An example of each input, with a name for each of its axes that may vary.
 # A list of tensors with the same axes becomes the inputs `name_0`, `name_1` and so on.
 Inputs = Mapping[str, tuple[Tensor | list[Tensor], Sequence[str | None]]]
@@ -37,19 +39,28 @@ def _shapes(inputs: Inputs, dimension: Callable[[str], Any]) -> dict[str, Any]:
 
 
 def write_onnx(
-    module: torch.nn.Module, inputs: Inputs, outputs: Sequence[str], path: Path, split: bool
+    module: torch.nn.Module,
+    inputs: Inputs,
+    outputs: Sequence[str],
+    path: Path,
+    stack: torch.nn.Module | None,
+    split: bool = True,
 ) -> None:
-    """With `split`, the weights go to a second file, which the runtime can map."""
-    with _hushed():
+    """With `split`, the weights go to a second file, which the runtime can map. `stack` is the
+    module's encoder, unless it has a cache: not all of its blocks need be traced."""
+    with _hushed(), abridged(stack) as traced:
         program = torch.onnx.export(
             module.eval(),
             kwargs={name: example for name, (example, _) in inputs.items()},
             dynamic_shapes=_shapes(inputs, lambda axis: axis),
             output_names=outputs,
             opset_version=_OPSET,
+            optimize=False,
             verbose=False,
         )
         assert program is not None
+        unroll(program.model, traced)
+        program.optimize()
         graph = program.model.graph
         # Stack traces, which hold this machine's paths.
         holders: list[Any] = [*graph.all_nodes(), *graph.inputs, *graph.initializers.values()]

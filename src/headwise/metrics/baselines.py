@@ -1,4 +1,4 @@
-"""What a user gets without a Transformer."""
+"""What a user gets without a Transformer. scikit-learn takes a second to import, so it waits."""
 
 import warnings
 from collections import Counter, defaultdict
@@ -8,10 +8,6 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer
-from sklearn.linear_model import Ridge
-from sklearn.svm import LinearSVC
 
 from headwise.data.examples import Examples
 from headwise.data.pictures import are_pictures, sizes_of, thumbnails
@@ -32,6 +28,8 @@ def sample_of(train: Examples, characters: int = MOST_CHARACTERS) -> Examples:
 
 def _tfidf(learned: Sequence[str], others: Sequence[str]) -> Any:
     """Words, word pairs and the character n-grams inside words, for both lists in turn."""
+    from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer
+
     phrases = CountVectorizer(token_pattern=_WORD, ngram_range=(1, 2), dtype=np.float32)
     counts = sparse.vstack([phrases.fit_transform(learned), phrases.transform(others)]).tocsr()
     # Spelling out each distinct word once is several times faster than spelling out every text.
@@ -71,6 +69,9 @@ def _features(train: Examples, texts: Sequence[str]) -> tuple[Any, Any]:
 
 @contextmanager
 def _svm(**options: Any) -> Iterator[Any]:
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.svm import LinearSVC
+
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
         warnings.filterwarnings("ignore", "The number of unique classes")
@@ -100,6 +101,8 @@ def linear_labels(train: Examples, texts: Sequence[str]) -> list[tuple[str, ...]
 
 
 def linear_numbers(train: Examples, texts: Sequence[str]) -> list[float]:
+    from sklearn.linear_model import Ridge
+
     learned, asked = _features(train, texts)
     ridge = Ridge(alpha=3.0, tol=1e-2).fit(learned.astype(np.float64), train.labels)
     return list(ridge.predict(asked).tolist())

@@ -18,7 +18,6 @@ from headwise.models.encoder import Encoder
 from headwise.models.runner import TorchRunner
 from headwise.recipe.bases import Base
 from headwise.runtime.running import Runner, run_all
-from headwise.shrinking.candidates import Graph
 from headwise.spec.settings import Settings
 
 _CHARACTERS_AT_ONCE = 200_000
@@ -40,6 +39,8 @@ def fastest_embedder(
     free = device.type == "cpu" and settings.mixed_precision == "auto"
     if not free or work < _WORTH_INT8[training_dtype(device)]:
         return embedder(base, settings, device)
+    from headwise.shrinking.candidates import Graph  # the exporter takes a second to import
+
     console.say("Making an int8 copy of the base, which reads this much text faster.")
     graph = Graph.of(model := base.with_head(1, settings), base.tokenizer, scratch / "int8")
     return embedder_of(model, base.tokenizer, settings, graph.runner("features", settings.threads))

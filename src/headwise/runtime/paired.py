@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from scipy.stats import binom
+from scipy.special import bdtr
 
 from headwise.data.labels import names_in
 from headwise.metrics.calibration import Floats
@@ -32,7 +32,7 @@ def classes_worse(old: Scored, new: Scored) -> list[dict[str, Any]]:
             "rows": rows,
             "old_recall": was / rows,
             "new_recall": now / rows,
-            "beyond_chance": bool(binom.cdf(gained, lost + gained, 0.5) < 0.05 / len(counts)),
+            "beyond_chance": bool(bdtr(gained, lost + gained, 0.5) < 0.05 / len(counts)),
         }
         for name, (rows, was, now, lost, gained) in counts.items()
         if now < was

@@ -1,7 +1,7 @@
 """Finds what to write: greedily, by sampling, or by beam search. No row depends on another."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -60,13 +60,15 @@ class Searcher:
         self.workers = 1 if rules.search.temperature else decoder.workers
         self._asked: Counter[int] = Counter()
 
-    def __call__(self, batch: Windows, alone: bool = True) -> Any:
+    def __call__(
+        self, batch: Windows, alone: bool = True, between_steps: Callable[[], None] = lambda: None
+    ) -> Any:
         outputs = [self.begin(prompt) for prompt in batch.rows()]
         longest = max(len(output.prompt) + output.limit // 2 for output in outputs)
         size = max(rows_at_once(self.decoder, longest) // self._beams, 1)
         for part in np.array_split(np.array(outputs, object), -(-len(outputs) // size)):
             for _ in self.write(part.tolist(), alone):
-                pass
+                between_steps()
         return np.array(outputs, object)
 
     def begin(self, prompt: list[int]) -> Output:

@@ -4,7 +4,7 @@ import threading
 import time
 from collections import Counter, deque
 from collections.abc import Callable
-from concurrent.futures import Future, InvalidStateError
+from concurrent.futures import CancelledError, Future, InvalidStateError
 from contextlib import suppress
 
 import numpy as np
@@ -13,11 +13,17 @@ from headwise import console
 from headwise.data.tokens import Windows
 from headwise.metrics.calibration import Floats
 from headwise.runtime.running import Runner
+from headwise.runtime.searching import Searcher
 from headwise.serving.refusal import Refusal
 
 _STUCK_SECONDS = 120
 _CROWDED_SECONDS = 0.05  # in a short lull, a batch on every thread would soon be in the way
-_MOST_TOKENS = {False: 512, True: 16_384}  # a request waits for one batch of another's, at most
+_HURRIED_SECONDS = 10  # after a short request has had to wait, batches stay small this long
+_SMALL_BATCH = {False: 512, True: 16_384}  # tokens, on a CPU and on a GPU
+
+
+def _small_batch(runner: Runner) -> int:
+    return _SMALL_BATCH[runner.token_budget > 4096]
 
 
 class Job:
@@ -28,6 +34,7 @@ class Job:
         self.outputs: Future[Floats] = Future()
         self.waiting: list[int] = np.argsort(tokens.lengths, kind="stable").tolist()  # last first
         self.finished: dict[int, Floats] = {}
+        self.is_short = len(tokens.ids) <= _small_batch(runner)
 
     def fail(self, error: Exception) -> None:
         with suppress(InvalidStateError):
@@ -38,7 +45,8 @@ Batch = list[tuple[Job, int]]
 
 
 class Batcher:
-    """Jobs take turns, a window at a time, so a long document does not hold up short texts."""
+    """Jobs take turns, a window at a time, so a long document does not hold up short texts.
+    Batches are as large as a file's only while no short request is about."""
 
     def __init__(self, workers: int, note_batch: Callable[[int], None]) -> None:
         self._jobs: deque[Job] = deque()
@@ -46,6 +54,7 @@ class Batcher:
         self._running: Counter[Runner] = Counter()
         self._busy_since: dict[int, float] = {}
         self._note_batch, self._stopped, self._crowded_until = note_batch, False, 0.0
+        self._hurried_until = 0.0
         for _ in range(workers):
             threading.Thread(target=self._work, name="batcher", daemon=True).start()
 
@@ -66,6 +75,8 @@ class Batcher:
         with self._changed:
             if self._stopped:
                 raise Refusal(503, "The model's worker has stopped.")
+            if job.is_short and not self.idle:
+                self._hurried_until = time.monotonic() + _HURRIED_SECONDS
             self._jobs.append(job)
             self._changed.notify()
         return job.outputs
@@ -104,16 +115,21 @@ class Batcher:
         finally:
             self.stop(batch)
 
-    def _take(self) -> Batch:
+    def _take(self, in_a_pause: bool = False) -> Batch:
         """Windows for the runner of the first job that may run."""
         jobs = self._jobs = deque(job for job in self._jobs if not job.outputs.done())
-        runner = next((j.runner for j in jobs if self._running[j.runner] < j.runner.workers), None)
-        if runner is None:
+        ready = [job for job in jobs if self._running[job.runner] < job.runner.workers]
+        if not (ready := [job for job in jobs if job.is_short] if in_a_pause else ready):
             return []
-        batch: Batch = []
-        others = [job for job in jobs if job.runner is not runner]
-        turns = deque(job for job in jobs if job.runner is runner)
-        room = min(runner.token_budget, _MOST_TOKENS[runner.token_budget > 4096])
+        runner, batch = ready[0].runner, Batch()
+        turns = deque(job for job in ready if job.runner is runner)
+        if isinstance(runner, Searcher):  # its long batches pause for the short ones
+            turns = deque(job for job in turns if job.is_short == ready[0].is_short)
+        chosen, room = {*turns}, runner.token_budget
+        others = [job for job in jobs if job not in chosen]
+        hurried = time.monotonic() < self._hurried_until and not isinstance(runner, Searcher)
+        if hurried or any(job.is_short for job in turns):
+            room = min(room, _small_batch(runner))
         while turns:
             job = turns[0]
             room -= int(job.tokens.lengths[job.waiting[-1]])
@@ -125,14 +141,38 @@ class Batcher:
         self._jobs = deque([*others, *turns])
         return batch
 
+    def _pauses(self, batch: Batch, alone: bool) -> Callable[[], None]:
+        """What is done between the steps of writing. Short requests get up to half of the time."""
+        jobs, due = {job for job, _ in batch}, 0.0
+
+        def pause() -> None:
+            nonlocal due
+            if all(job.outputs.done() for job in jobs):
+                raise CancelledError
+            began = self._busy_since[threading.get_ident()] = time.monotonic()
+            with self._changed:
+                short = [] if batch[0][0].is_short or began < due else self._take(in_a_pause=True)
+            if short:
+                self._note_batch(len(short))
+                self._run(short[0][0].runner, short, alone)
+                due = 2 * time.monotonic() - began
+
+        return pause
+
     def _run(self, runner: Runner, batch: Batch, alone: bool) -> None:
         batch.sort(key=lambda entry: -entry[0].tokens.lengths[entry[1]])
         starts = [job.tokens.token_runs.starts[n] for job, n in batch]
         lengths = np.array([job.tokens.lengths[n] for job, n in batch])
         ids = [j.tokens.ids[a : a + n] for (j, _), a, n in zip(batch, starts, lengths, strict=True)]
         firsts = np.array([job.tokens.firsts[n] for job, n in batch])
+        windows = Windows(np.concatenate(ids), lengths, firsts)
         try:
-            outputs = runner(Windows(np.concatenate(ids), lengths, firsts), alone)
+            if isinstance(runner, Searcher):
+                outputs = runner(windows, alone, self._pauses(batch, alone))
+            else:
+                outputs = runner(windows, alone)
+        except CancelledError:
+            return
         except Exception as error:
             jobs = dict.fromkeys(job for job, _ in batch)
             if len(jobs) == 1:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import uvicorn
-from fastapi import FastAPI
+from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
@@ -38,8 +38,8 @@ async def _refused(request: Request, error: Any) -> Response:
 
 
 def application(service: Service, key: str | None) -> Gate:
-    app = FastAPI(openapi_url=None, redirect_slashes=False)  # its docs page loads outside assets
-    app.state.service = service
+    app = Starlette()
+    app.state.service, app.router.redirect_slashes = service, False
     for prefix in ("", "/models/{name}"):
         for path, endpoint in routes.SHARED.items():
             app.add_route(prefix + path, endpoint, ["POST"])

@@ -5,8 +5,6 @@ and takes one matrix at a time. This one gives the same steps, for all matrices 
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -31,25 +29,24 @@ def _orthogonalised(matrices: Tensor) -> Tensor:
     return x.mT if tall else x
 
 
-class Muon(torch.optim.Optimizer):
-    def __init__(self, matrices: Iterable[Tensor], weight_decay: float, dtype: torch.dtype) -> None:
-        super().__init__(matrices, {"lr": 0.0, "weight_decay": weight_decay})
-        self._dtype = dtype
-
-    @torch.no_grad()
-    def step(self, closure: Any = None) -> Any:
-        (group,), alike = self.param_groups, defaultdict(list)
-        for weight in group["params"]:
-            if weight.grad is not None:
-                alike[weight.shape].append(weight)
-        for shape, weights in alike.items():
-            updates = torch.empty(len(weights), *shape, dtype=self._dtype, device=weights[0].device)
-            for weight, update in zip(weights, updates, strict=True):
-                if not (state := self.state[weight]):
-                    state["momentum"] = torch.zeros_like(weight)
-                momentum = state["momentum"].lerp_(weight.grad, 1 - _MOMENTUM)
-                update.copy_(whole(weight.grad.lerp_(momentum, _MOMENTUM)))
-            rate = group["lr"] * _SIZE_OF_ADAMW_STEPS * max(shape) ** 0.5
-            for weight, update in zip(weights, _orthogonalised(updates), strict=True):
-                weight.mul_(1 - group["lr"] * group["weight_decay"])
-                weight.add_(placed_like(update, weight), alpha=-rate)
+@torch.no_grad()
+def muon(
+    weights: list[Tensor],
+    gradients: list[Tensor],
+    momenta: list[Tensor],
+    rate: float,
+    decay: float,
+    dtype: torch.dtype,
+) -> None:
+    """One step, in place."""
+    alike = defaultdict(list)
+    for n, weight in enumerate(weights):
+        alike[weight.shape].append(n)
+    for shape, members in alike.items():
+        updates = torch.empty(len(members), *shape, dtype=dtype, device=weights[0].device)
+        for n, update in zip(members, updates, strict=True):
+            momenta[n].lerp_(gradients[n], 1 - _MOMENTUM)
+            update.copy_(whole(gradients[n].lerp_(momenta[n], _MOMENTUM)))
+        size = rate * _SIZE_OF_ADAMW_STEPS * max(shape) ** 0.5
+        for n, update in zip(members, _orthogonalised(updates), strict=True):
+            weights[n].mul_(1 - rate * decay).add_(placed_like(update, weights[n]), alpha=-size)

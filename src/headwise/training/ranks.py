@@ -2,6 +2,8 @@
 depends on a clock or a file. Only it writes. Outside `joined`, there is just this one."""
 
 import os
+import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -24,6 +26,7 @@ from headwise.runtime import running
 Value = TypeVar("Value")
 STOPPED = "Another rank has stopped. Once that is mended, add --resume."
 _PATIENCE = timedelta(hours=2)  # for a slow rank; a dead one closes its connections at once
+_SECONDS_TO_LET_GO = 0.5  # for gloo's threads, before the process ends
 
 
 @dataclass
@@ -31,6 +34,10 @@ class _Group:
     rank: int = 0
     size: int = 1
     neighbours: int = 1  # ranks on this machine
+
+
+class _Dismissed(BaseException):
+    """This rank has no more to do."""
 
 
 group = _Group()
@@ -51,8 +58,13 @@ def joined() -> Iterator[None]:
         console.mute()
     try:
         yield
+    except _Dismissed:
+        # A thread of gloo's that frees a tensor while Python shuts down aborts the process.
+        sys.stdout.flush()
+        os._exit(0)
     except RuntimeError as error:
         if isinstance(error, dist.DistError) or "gloo" in str(error).lower():
+            time.sleep(_SECONDS_TO_LET_GO)
             raise OSError(STOPPED) from None
         raise
 
@@ -63,7 +75,7 @@ def part_ways() -> None:
         agreed(None)
         dist.destroy_process_group()
         if not leads():
-            raise SystemExit(0)
+            raise _Dismissed
         group.size = group.neighbours = 1
 
 
