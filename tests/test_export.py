@@ -51,6 +51,23 @@ def real(outputs, inputs):
 
 
 @pytest.mark.parametrize(
+    ("family", "task", "changes"),
+    [
+        ("bert", "classify", {"pooling": "first"}),
+        ("mpnet", "tag", {}),
+        ("albert", "classify", {}),
+        ("modernbert", "classify", {}),
+    ],
+)
+def test_blocks_that_were_not_traced_have_their_own_weights(tmp_path, family, task, changes):
+    source = random_source(family, task, layers=None if family == "albert" else 5, **changes)
+    write_portable(*source[:3], "onnx", tmp_path)
+    inputs = padded(tmp_path, TEXTS)
+    outputs = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, inputs)
+    assert real(outputs[0], inputs) == pytest.approx(expected(source, TEXTS), abs=1e-4)
+
+
+@pytest.mark.parametrize(
     ("family", "task", "changes", "texts"),
     [
         ("bert", "classify", {"pooling": "first"}, PAIRS),

@@ -53,7 +53,9 @@ def test_no_pair_of_products_can_saturate_without_vnni(shrunk_folder):
     stored = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
     weights = [stored[n.input[1]] for n in graph.node if n.op_type == "MatMulIntegerToFloat"]
     assert len(weights) == 8
-    assert all(2 * 255 * np.abs(weight.astype(int)).max() < 2**15 for weight in weights)
+    for weight in weights:
+        for of_one_sign in (weight.astype(int).clip(min=0), -weight.astype(int).clip(max=0)):
+            assert 255 * (of_one_sign[::2] + of_one_sign[1::2]).max() < 2**15
     assert next(a for name, a in stored.items() if "tokens.rows" in name).dtype == np.int8
 
 
@@ -230,7 +232,7 @@ def test_without_labels_the_promise_is_withdrawn(careful, tmp_path):
 
 
 def test_if_nothing_passes_nothing_is_written(careful, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr("headwise.exporting.int8._WEIGHT_LEVELS", 0.4)  # every weight rounds to 0
+    monkeypatch.setattr("headwise.exporting.quantising._largest_sums", lambda w: w[:, 0] + 1e9)
     monkeypatch.setattr(
         "headwise.exporting.int8.Int8Table.forward", lambda t, ids: 0.0 * t.rows[ids]
     )

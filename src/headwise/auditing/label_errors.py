@@ -11,6 +11,7 @@ from scipy.special import expit, softmax
 from headwise.auditing import probes
 from headwise.auditing.findings import Finding, Subject, data_rows, graded, sampled, shown_label
 from headwise.data.examples import Examples, Rows
+from headwise.data.pictures import are_pictures
 from headwise.metrics.calibration import Floats
 
 _FEWEST_ROWS = 30
@@ -37,8 +38,8 @@ def _mixed(views: list[Floats], given: Rows) -> Floats:
         slope = np.tensordot(stacked, before - before * told / explained, 2)
         return float(-np.log(explained).mean()), slope / len(rows)
 
-    bounds = [(0.0, 30.0)] * len(views)
-    weights = minimize(loss, np.array([2.0, 0.5]), jac=True, bounds=bounds, tol=1e-4).x
+    bounds, first = [(0.0, 30.0)] * len(views), np.array([2.0, 0.5, 0.1][: len(views)])
+    weights = minimize(loss, first, jac=True, bounds=bounds, tol=1e-4).x
     mixed = sum(np.float32(weight) * view for weight, view in zip(weights, views, strict=True))
     return np.asarray(softmax(mixed, axis=1))
 
@@ -51,8 +52,10 @@ def _classes(rows: Examples, vectors: Floats) -> Suspects:
     near, cosines = probes.neighbours(vectors, rows.kin)
     closeness = softmax(10 * cosines, axis=1)
     votes = sum(marks[near[:, n]] * closeness[:, n, None] for n in range(near.shape[1]))
-    linear = probes.logistic(vectors, given, probes.turns_of(rows))
-    before, other = _mixed([linear, np.log(votes + 0.01)], given), 1 - np.eye(count)
+    views = [probes.logistic(vectors, given, turns := probes.turns_of(rows)), np.log(votes + 0.01)]
+    if not are_pictures(rows.texts):
+        views.append(probes.word_odds(rows.texts, marks, turns))
+    before, other = _mixed(views, given), 1 - np.eye(count)
     slips = other * _PRIOR_NOISE / (count - 1)  # from each true class to each label
     for _ in range(10):
         truth = before * (slips + np.diag(1 - slips.sum(axis=1))).T.astype(np.float32)[given]

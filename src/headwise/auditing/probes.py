@@ -1,4 +1,7 @@
-"""Quick models on frozen vectors, which judge each row without having learned from it."""
+"""Quick models on frozen vectors or words, which judge a row without having learned from it."""
+
+from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 from scipy.optimize import minimize
@@ -7,11 +10,13 @@ from threadpoolctl import threadpool_limits
 
 from headwise.data.examples import Examples, Rows
 from headwise.data.splitting import folds
+from headwise.data.twins import words_of
 from headwise.metrics.calibration import Floats
 from headwise.runtime.prototypes import whitening
 
 _INVERSE_PENALTY = 3.0
 _NEIGHBOURS = 10
+_UNSEEN, _MOST_CHARACTERS, _MOST_COUNTS = 0.3, 3000, 5_000_000
 _BLOCK = 12_000  # rows that are searched together, so that time stays linear
 
 
@@ -55,6 +60,26 @@ def logistic(vectors: Floats, classes: Rows, turns: list[Rows]) -> Floats:
             found = minimize(loss, first, learned, "L-BFGS-B", True, options={"maxiter": 12})
         logits[held] = inputs[held] @ found.x.reshape(-1, count) + priors
     return np.asarray(log_softmax(logits, axis=1))
+
+
+def word_odds(texts: Sequence[str], marks: Floats, turns: list[Rows]) -> Floats:
+    """Naive Bayes on words and word pairs, which frozen vectors partly overlook."""
+    from sklearn.feature_extraction.text import CountVectorizer
+
+    def phrases(text: str) -> list[str]:
+        words = words_of(text[:_MOST_CHARACTERS])
+        return ["", *words, *map(" ".join, pairwise(words))]  # so that some phrase is common
+
+    most = _MOST_COUNTS // marks.shape[1]
+    counter = CountVectorizer(analyzer=phrases, binary=True, min_df=2, max_features=most)
+    has, odds = counter.fit_transform(texts).astype(np.float32), np.zeros_like(marks)
+    totals = has.T @ marks
+    for held in turns:
+        counts = totals - has[held].T @ marks[held]
+        logs = np.log((counts + _UNSEEN) / (counts + _UNSEEN).sum(axis=0))
+        logs = (logs - logs.mean(axis=1, keepdims=True)) * counts.any(axis=1, keepdims=True)
+        odds[held] = has[held] @ logs / np.sqrt(has[held].getnnz(axis=1))[:, None]
+    return odds
 
 
 def ridge(vectors: Floats, targets: Floats, turns: list[Rows]) -> Floats:

@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from headwise.exporting.int8 import Indexed, Int8Linear, OnPacked, in_int8, packed_inputs
+from headwise.exporting.int8 import Indexed, OnPacked, in_int8, packed_inputs
+from headwise.exporting.quantising import Int8Linear, Range
 from headwise.exporting.tracing import write_onnx
 from headwise.models.language import LanguageModel
 from headwise.nn.layout import Lanes
@@ -48,7 +49,7 @@ def _evened(out: torch.nn.Linear, inputs: Tensor) -> Int8Linear:
     sizes, of_weights = (x.square().mean(dim=0).sqrt().clamp(min=1e-6) for x in (inputs, weight))
     centred = torch.nn.Linear(1, 1, bias=False)
     centred.weight, centred.bias = torch.nn.Parameter(weight), out.bias
-    return Int8Linear(centred, None, (sizes.clamp(min=sizes.median()) / of_weights).sqrt())
+    return Int8Linear(centred, None, Range((sizes.clamp(min=sizes.median()) / of_weights).sqrt()))
 
 
 def write_decoder(

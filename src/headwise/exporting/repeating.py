@@ -3,7 +3,6 @@ traced, and its nodes are copied for the others."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import groupby
 from typing import Any
 
 import onnx_ir as ir
@@ -13,7 +12,7 @@ from torch.onnx.ops import symbolic
 
 from headwise import nn
 
-Blocks = Sequence[torch.nn.Module]
+Blocks = Sequence[tuple[torch.nn.Module, int]]  # each with the depth of the first one built like it
 _DOMAIN = "headwise"
 
 
@@ -30,78 +29,73 @@ def _build(block: torch.nn.Module) -> object:
     return parts, [(tensor.shape, tensor.dtype) for tensor in _tensors(block)]
 
 
-class _Run(torch.nn.Module):
-    """Stands for `blocks`. It marks where the first begins and ends, and notes those to follow."""
+class _Marked(torch.nn.Module):
+    """Marks where a block begins and ends. Between the marks lies nothing unless it is `traced`."""
 
-    def __init__(self, blocks: Blocks, traced: dict[int, Blocks]) -> None:
+    def __init__(self, block: torch.nn.Module | None, depth: int, traced: bool) -> None:
         super().__init__()
-        self.first, self.last = blocks[0], blocks[-1]
-        self._note = lambda count: traced.update({id(self): blocks[:count]})
+        self.block, self._depth, self._traced = block, depth, traced
 
-    def _marked(self, end: str, x: Tensor) -> Tensor:
-        named = {"run": str(id(self))}
+    def _mark(self, end: str, x: Tensor) -> Tensor:
+        named = {"depth": self._depth}
         return symbolic(f"{_DOMAIN}::{end}", (x,), named, dtype=x.dtype, shape=x.shape, version=1)
 
     def forward(self, x: Tensor, layout: nn.Layout, only: Tensor | None = None) -> Any:
-        self._note(None if only is None else -1)
-        x = self._marked("End", self.first(self._marked("Begin", x), layout))
-        return x if only is None else self.last(x, layout, only)
+        block: Any = self.block
+        if only is not None:  # which makes it unlike the others
+            return block(x, layout, only)
+        x = self._mark("Begin", x)
+        return self._mark("End", block(x, layout) if self._traced else x)
 
 
 @contextmanager
-def abridged(stack: Any) -> Iterator[dict[int, Blocks]]:
-    """Inside, a plain stack is shorter. What is yielded is for `unroll`."""
-    traced: dict[int, Blocks] = {}
+def abridged(stack: Any) -> Iterator[Blocks]:
+    """Inside, a plain stack only marks the blocks that repeat. What is yielded is for `unroll`."""
     if type(stack) is not nn.Stack:  # the others do more between their blocks
-        yield traced
+        yield []
         return
-    blocks, runs = stack.blocks, [list(run) for _, run in groupby(stack.blocks, _build)]
-    stack.blocks = torch.nn.ModuleList(_Run(run, traced) if run[1:] else run[0] for run in runs)
+    whole, builds = stack.blocks, [*map(_build, stack.blocks)]
+    blocks, last = [*zip(whole, map(builds.index, builds), strict=True)], len(whole) - 1
+    stack.blocks = torch.nn.ModuleList(
+        _Marked(block if depth in (original, last) else None, depth, depth == original)
+        for depth, (block, original) in enumerate(blocks)
+    )
     try:
-        yield traced
+        yield blocks
     finally:
-        stack.blocks = blocks
+        stack.blocks = whole
 
 
-def unroll(model: ir.Model, traced: dict[int, Blocks]) -> None:
+def unroll(model: ir.Model, blocks: Blocks) -> None:
     """Before the graph is optimised, while its weights are still the module's own tensors."""
     graph: Any = model.graph
-    marks = {(n.op_type, int(n.attributes["run"].value)): n for n in graph if n.domain == _DOMAIN}
+    marks = {(n.op_type, n.attributes["depth"].value): n for n in graph if n.domain == _DOMAIN}
     stored = {value.const_value.raw.data_ptr(): value for value in graph.initializers.values()}
-    for key, (first, *others) in traced.items():
-        begin, end = marks["Begin", key], marks["End", key]
-        own = [stored[tensor.data_ptr()] for tensor in _tensors(first)]
-        nodes, x = _following({begin.outputs[0], *own}, begin, end), end.inputs[0]
-        for depth, block in enumerate(others, 1):
-            copies = {begin.outputs[0]: x}
-            for value, tensor in zip(own, _tensors(block), strict=True):
-                if (at := tensor.data_ptr()) not in stored:  # unless blocks share it
-                    array = ir.tensor(tensor.detach().cpu().numpy())
-                    stored[at] = _like(value, depth, const_value=array)
-                    graph.register_initializer(stored[at])
-                copies[value] = stored[at]
-            for node in nodes:
+    for depth, (block, original) in enumerate(blocks):
+        if depth == original or (place := marks.get(("End", depth))) is None:
+            continue
+        begin, end = marks["Begin", original], marks["End", original]
+        copies = {begin.outputs[0]: place.inputs[0]}
+        for theirs, own in zip(_tensors(blocks[original][0]), _tensors(block), strict=True):
+            value = stored[theirs.data_ptr()]
+            if (at := own.data_ptr()) not in stored:  # unless blocks share it
+                stored[at] = _like(value, depth, const_value=ir.tensor(own.detach().cpu().numpy()))
+                graph.register_initializer(stored[at])
+            copies[value] = stored[at]
+        every = [*graph]
+        for node in every[every.index(begin) + 1 : every.index(end)]:
+            if not copies.keys().isdisjoint(node.inputs):  # the rest, such as masks, serve all
                 inputs = [copies.get(value, value) for value in node.inputs]
                 outputs = [_like(value, depth) for value in node.outputs]
                 copies.update(zip(node.outputs, outputs, strict=True))
                 made = node.domain, node.op_type, inputs, node.attributes.values()
-                graph.insert_before(end, ir.Node(*made, outputs=outputs))
-            x = copies[end.inputs[0]]
-        end.outputs[0].replace_all_uses_with(x)
-        begin.outputs[0].replace_all_uses_with(begin.inputs[0])
-        graph.remove([begin, end], safe=True)
+                graph.insert_before(place, ir.Node(*made, outputs=outputs))
+        place.replace_input_with(0, copies[end.inputs[0]])
+    for mark in marks.values():
+        mark.domain, mark.op_type, mark.version = "", "Identity", None
+        mark.attributes.clear()
     model.opset_imports.pop(_DOMAIN, None)
 
 
 def _like(value: Any, depth: int, **given: Any) -> ir.Value:
     return ir.Value(name=f"{value.name}/{depth}", type=value.type, shape=value.shape, **given)
-
-
-def _following(sources: set[Any], begin: Any, end: ir.Node) -> list[ir.Node]:
-    """The nodes between the two that depend on `sources`."""
-    nodes, every = [], list(begin.graph)
-    for node in every[every.index(begin) + 1 : every.index(end)]:
-        if not sources.isdisjoint(node.inputs):
-            nodes.append(node)
-            sources.update(node.outputs)
-    return nodes

@@ -48,20 +48,21 @@ def write_onnx(
 ) -> None:
     """With `split`, the weights go to a second file, which the runtime can map. `stack` is the
     module's encoder, unless it has a cache: not all of its blocks need be traced."""
-    with _hushed(), abridged(stack) as traced:
+    with _hushed(), abridged(stack) as blocks:
         program = torch.onnx.export(
             module.eval(),
             kwargs={name: example for name, (example, _) in inputs.items()},
             dynamic_shapes=_shapes(inputs, lambda axis: axis),
-            output_names=outputs,
             opset_version=_OPSET,
             optimize=False,
             verbose=False,
         )
         assert program is not None
-        unroll(program.model, traced)
+        unroll(program.model, blocks)
         program.optimize()
         graph = program.model.graph
+        for value, name in zip(graph.outputs, outputs, strict=True):
+            value.name = name  # only now, since the optimiser renames two that are equal
         # Stack traces, which hold this machine's paths.
         holders: list[Any] = [*graph.all_nodes(), *graph.inputs, *graph.initializers.values()]
         for holder in (graph, *holders):

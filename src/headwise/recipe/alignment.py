@@ -3,14 +3,12 @@
 That is what lets a head that learned from one language answer in another.
 """
 
-import csv
-from functools import cache
-from importlib.resources import files
 from typing import Any
 
 import numpy as np
 import torch
 
+from headwise.data.everyday import everyday_sentences
 from headwise.data.texts import pair
 from headwise.errors import InputError
 from headwise.metrics.retrieval import unit
@@ -25,13 +23,6 @@ from headwise.training import ranks
 MOST_LOST = 0.03
 _MANY_LANGUAGES = 100_000  # tokens; vocabularies for one language have half as many
 _SHARES = (0.75, 0.5, 0.25, 0.0)
-
-
-@cache
-def _sentences() -> dict[str, list[str]]:
-    """The same ones in each language, English first. A language model wrote them."""
-    lines = files("headwise.recipe").joinpath("alignment.tsv").read_text("utf-8").splitlines()
-    return {name: texts for name, *texts in zip(*csv.reader(lines, "excel-tab"), strict=True)}
 
 
 def _is_multilingual(base: Base) -> bool:
@@ -52,7 +43,7 @@ def is_guarded(base: Base, settings: Settings) -> bool:
 def alignment_of(model: Encoder, base: Base) -> dict[str, float]:
     """For each language, 1 less the squared distance from an English sentence to its translation,
     as a share of that to the other sentences. 1 is perfect, and 0 is no alignment."""
-    languages = _sentences()
+    languages = everyday_sentences()
     texts = [text for each in languages.values() for text in each]
     apart = model.spec.pairs == "apart"
     tokens = base.tokenizer.encode([pair(text, text) for text in texts] if apart else texts)

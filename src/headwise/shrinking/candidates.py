@@ -8,8 +8,11 @@ from typing import Self
 
 import numpy as np
 
+from headwise.data.everyday import everyday_sentences
+from headwise.data.texts import pair
 from headwise.data.tokenizing import Tokenizer
-from headwise.exporting.int8 import evening_factors, write_int8
+from headwise.exporting.int8 import write_int8
+from headwise.exporting.quantising import ranges_of
 from headwise.metrics.calibration import Floats
 from headwise.models.encoder import Encoder
 from headwise.models.runner import TorchRunner
@@ -17,11 +20,24 @@ from headwise.runtime.cascade import Cascade, top_gaps
 from headwise.runtime.folder import GRAPH, PROBES
 from headwise.runtime.graph import GraphRunner
 from headwise.runtime.predictor import Predictor
-from headwise.runtime.probes import made_up, write_probes
-from headwise.runtime.running import Outputs, Runner
+from headwise.runtime.probes import write_probes
+from headwise.runtime.running import Outputs, Runner, run_all
 from headwise.spec.model import ModelSpec
 
 _TIMED_SECONDS, _FEWEST_TIMINGS = 1.0, 2
+
+
+def _varied(tokenizer: Tokenizer) -> list[str]:
+    """Short and long texts, of several languages and of random tokens."""
+    english, *others = everyday_sentences().values()
+    drawn = np.random.default_rng(0).integers(tokenizer.vocab_size, size=(24, 12)).tolist()
+    random = [*map(tokenizer.decode, drawn)]
+    texts = [*english, *(text for each in others for text in each[:3]), *random, "", "?!"]
+    texts.append(" ".join([*english, *random[:8]]))
+    pairs = [*map(pair, texts, texts[1:] + texts[:1])]
+    if tokenizer.framing.pairs_apart:
+        return pairs[::2]
+    return texts if tokenizer.framing.for_tagging else texts + pairs[:20:2]
 
 
 @dataclass(frozen=True)
@@ -32,10 +48,10 @@ class Graph:
     @classmethod
     def of(cls, model: Encoder, tokenizer: Tokenizer, folder: Path) -> Self:
         folder.mkdir()
-        exact, factors = TorchRunner(model, outputs="both"), {}
-        if not (model.spec.head or tokenizer.image):  # a vector is worth some speed
-            factors = evening_factors(model, lambda: exact(tokenizer.encode(made_up(tokenizer))))
-        write_int8(model, folder / GRAPH, tokenizer.framing.max_length, factors)
+        exact, ranges = TorchRunner(model, outputs="both"), {}
+        if not tokenizer.image:
+            ranges = ranges_of(model, lambda: run_all(exact, tokenizer.encode(_varied(tokenizer))))
+        write_int8(model, folder / GRAPH, tokenizer.framing.max_length, ranges)
         graph = cls(folder, model.spec)
         write_probes(folder / PROBES, tokenizer, exact, graph.runner("both", 1))
         return graph

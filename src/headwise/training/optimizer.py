@@ -89,7 +89,9 @@ class Optimizer:
             if f"{name}:{key}" not in self._moments:
                 weight = self.parameters[name]
                 count = torch.zeros((), device=weight.device)
-                self._moments[f"{name}:{key}"] = count if key == "step" else torch.zeros_like(weight)
+                self._moments[f"{name}:{key}"] = (
+                    count if key == "step" else torch.zeros_like(weight)
+                )
         return [self._moments[f"{name}:{key}"] for name in names]
 
     def forget_moments(self) -> None:
