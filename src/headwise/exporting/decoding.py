@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from headwise.exporting.int8 import Indexed, OnPacked, in_int8, packed_inputs
-from headwise.exporting.quantising import Int8Linear, Range
+from headwise.exporting.quantising import Int8Linear, Range, ranges_of
 from headwise.exporting.tracing import write_onnx
 from headwise.models.language import LanguageModel
 from headwise.nn.layout import Lanes
@@ -56,9 +56,9 @@ def write_decoder(
     original: LanguageModel, folder: Path, longest: int, rehearse: Callable[[], object]
 ) -> None:
     """`longest` is the length of a source. `rehearse` has the model write a little."""
-    model, spec, seen = in_int8(original), original.spec, list[Tensor]()
+    spec, seen = original.spec, list[Tensor]()
     with original.words.out.register_forward_pre_hook(lambda _, args: seen.append(args[0])):
-        rehearse()
+        model = in_int8(original, ranges_of(original, rehearse))
     model.words.out = _evened(original.words.out, torch.cat(seen))
 
     def cache(kind: str, rows: tuple[int, str], length: tuple[int, str]) -> dict[str, Any]:

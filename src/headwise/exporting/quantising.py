@@ -33,13 +33,13 @@ def ranges_of(model: torch.nn.Module, rehearse: Callable[[], object]) -> dict[st
     seen: dict[str, list[tuple[Tensor, Tensor]]] = {}
 
     def note(name: str, layer: Any, given: tuple[Tensor]) -> None:
-        sizes = given[0].abs().cpu()
+        sizes = given[0].flatten(0, -2).abs().cpu()
         some = sizes[:: -(-len(sizes) // _ROWS_KEPT)].clone()
         seen.setdefault(name, []).append((sizes.amax(dim=0, keepdim=True), some))
 
     with ExitStack() as hooks:
         for name, layer in model.named_modules():
-            if name.endswith(("attention.qkv", "feed_forward.up")):
+            if name.endswith(("attention.qkv", "attention.q", "attention.kv", "feed_forward.up")):
                 hooks.enter_context(layer.register_forward_pre_hook(partial(note, name)))
         rehearse()
     return {name: _range(*map(torch.cat, zip(*each, strict=True))) for name, each in seen.items()}

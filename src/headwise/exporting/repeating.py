@@ -37,7 +37,7 @@ class _Marked(torch.nn.Module):
         self.block, self._depth, self._traced = block, depth, traced
 
     def _mark(self, end: str, x: Tensor) -> Tensor:
-        named = {"depth": self._depth}
+        named: Any = {"depth": self._depth}
         return symbolic(f"{_DOMAIN}::{end}", (x,), named, dtype=x.dtype, shape=x.shape, version=1)
 
     def forward(self, x: Tensor, layout: nn.Layout, only: Tensor | None = None) -> Any:

@@ -21,8 +21,10 @@ from headwise.runtime import folder
 from headwise.runtime.decoding import first_step
 from headwise.runtime.generator import Generator
 from headwise.runtime.graph_decoding import GraphDecoder
-from headwise.runtime.probes import TEXTS, write_probes
+from headwise.runtime.probes import write_probes
+from headwise.runtime.running import run_all
 from headwise.runtime.splits import NO_SPLITS
+from headwise.shrinking.candidates import varied_texts
 from headwise.shrinking.rows import FEWEST_GUARD_ROWS
 from headwise.sources import Source
 from headwise.spec.settings import Settings
@@ -88,8 +90,13 @@ def shrink_generator(
     console.say("Making the int8 model.")
     (part := staged / "language_model").mkdir(parents=True)
     longest, spec = original.tokenizer.framing.max_length, original.model.spec
-    brief = exact.with_search(temperature=0, max_new_tokens=16)
-    write_decoder(original.model, part, longest, lambda: brief.runner(brief.encode(TEXTS)))
+    brief = exact.with_search(temperature=0, beams=1, max_new_tokens=16)
+    write_decoder(
+        original.model,
+        part,
+        longest,
+        lambda: run_all(brief.runner, brief.encode(varied_texts(original.tokenizer))),
+    )
     shrunk = Generator(card, original.tokenizer, GraphDecoder(part, spec, "cpu", settings.threads))
     steps = (partial(first_step, model.runner.decoder, exact.rules) for model in (exact, shrunk))
     write_probes(part / folder.PROBES, original.tokenizer, *steps)

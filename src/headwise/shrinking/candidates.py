@@ -27,14 +27,18 @@ from headwise.spec.model import ModelSpec
 _TIMED_SECONDS, _FEWEST_TIMINGS = 1.0, 2
 
 
-def _varied(tokenizer: Tokenizer) -> list[str]:
+def varied_texts(tokenizer: Tokenizer) -> list[str]:
     """Short and long texts, of several languages and of random tokens."""
     english, *others = everyday_sentences().values()
     drawn = np.random.default_rng(0).integers(tokenizer.vocab_size, size=(24, 12)).tolist()
     random = [*map(tokenizer.decode, drawn)]
     texts = [*english, *(text for each in others for text in each[:3]), *random, "", "?!"]
-    texts.append(" ".join([*english, *random[:8]]))
-    pairs = [*map(pair, texts, texts[1:] + texts[:1])]
+    return [*texts, " ".join([*english, *random[:8]])]
+
+
+def _varied(tokenizer: Tokenizer) -> list[str]:
+    texts = varied_texts(tokenizer)
+    pairs: list[str] = [*map(pair, texts, texts[1:] + texts[:1])]
     if tokenizer.framing.pairs_apart:
         return pairs[::2]
     return texts if tokenizer.framing.for_tagging else texts + pairs[:20:2]

@@ -77,8 +77,7 @@ class Search:
         self.tried: list[Tried] = []
         began = time.monotonic()
         self._add(Candidate("int8", self._graph(original.model)))
-        # Of trying a student, besides its training. Most of it is the export, layer by layer.
-        self._seconds_per_layer = (time.monotonic() - began) / original.model.spec.encoder.layers
+        self._seconds_to_try = time.monotonic() - began
 
     @property
     def best(self) -> Tried | None:
@@ -126,7 +125,9 @@ class Search:
             self._try_cascades(self._add(Candidate(name, self._graph(student))), deadline)
 
     def _overhead(self, model: Encoder) -> float:
-        return self._seconds_per_layer * (model.spec.encoder.layers + 1)
+        """Of trying a student, besides its training. The export takes as long at any depth."""
+        depth = model.spec.encoder.layers / self._original.model.spec.encoder.layers
+        return self._seconds_to_try * (1 + depth) / 2
 
     def _lessons(self, texts: Examples, deadline: float) -> Lessons:
         """The texts, then parts and noisy copies, on which the original has more to teach."""

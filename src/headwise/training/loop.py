@@ -123,7 +123,7 @@ class Loop:
         while True:
             total = self.accumulate(rows)
             rate = self._peak_rate * state.rate_scale * factor
-            finite = self._optimizer.step(rate, state.loss_scale, total)
+            finite = self._optimizer.step(rate, state.loss_scale, total, state.step)
             loss, applied = torch.stack([total, finite]).tolist()  # the one wait for the device
             if applied or state.loss_scale == 1 or not math.isfinite(loss):
                 break

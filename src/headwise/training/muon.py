@@ -38,14 +38,15 @@ def muon(
     decay: float,
     dtype: torch.dtype,
 ) -> None:
-    """One step, in place."""
+    """One step, in place. At a rate of zero, only the momenta change."""
     alike = defaultdict(list)
     for n, weight in enumerate(weights):
-        alike[weight.shape].append(n)
+        momenta[n].lerp_(gradients[n], 1 - _MOMENTUM)
+        if rate:
+            alike[weight.shape].append(n)
     for shape, members in alike.items():
         updates = torch.empty(len(members), *shape, dtype=dtype, device=weights[0].device)
         for n, update in zip(members, updates, strict=True):
-            momenta[n].lerp_(gradients[n], 1 - _MOMENTUM)
             update.copy_(whole(gradients[n].lerp_(momenta[n], _MOMENTUM)))
         size = rate * _SIZE_OF_ADAMW_STEPS * max(shape) ** 0.5
         for n, update in zip(members, _orthogonalised(updates), strict=True):

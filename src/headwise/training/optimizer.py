@@ -4,6 +4,7 @@ It calls torch's functions and not its classes, which import the compiler: a sec
 """
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -17,17 +18,21 @@ from headwise.training.muon import muon
 from headwise.training.replicas import is_divided, placed_like, whole
 
 _ROUTER_PACE = 0.1  # at the full rate, one step can send every token to one expert
+_EXPERT_PACE = 1.5  # Muon is slow on so many matrices, so half of the experts move at each step
 
 
 class _Kind(NamedTuple):
     by_muon: bool
     decay: float
     pace: float
+    turn: int | None = None  # whether it moves on even or on odd steps, if not on all
 
 
 class Optimizer:
     def __init__(self, model: torch.nn.Module, settings: Settings, dtype: torch.dtype) -> None:
-        self.parameters = {n: p for n, p in model.named_parameters() if p.requires_grad}
+        self.parameters: dict[str, Tensor] = {
+            n: p for n, p in model.named_parameters() if p.requires_grad
+        }
         # Tables are not decayed: a row that no text uses then stays as it is, and can be left out.
         tables = {id(m.weight) for m in model.modules() if isinstance(m, torch.nn.Embedding)}
         self._groups: dict[_Kind, list[str]] = defaultdict(list)
@@ -35,7 +40,10 @@ class Optimizer:
             matrix, routes = weight.dim() > 1 and id(weight) not in tables, ".router." in name
             in_block = matrix and weight.dim() == 2 and ".blocks." in name and not routes
             by_muon, pace = in_block and settings.optimizer == "muon", _ROUTER_PACE if routes else 1
-            self._groups[_Kind(by_muon, settings.weight_decay * matrix, pace)].append(name)
+            kind = _Kind(by_muon, settings.weight_decay * matrix, pace)
+            if by_muon and (expert := re.search(r"\.experts\.(\d+)\.", name)):
+                kind = kind._replace(pace=_EXPERT_PACE, turn=int(expert[1]) % 2)
+            self._groups[kind].append(name)
         self._moments: dict[str, Tensor] = {}
         self._settings, self._clip = settings, settings.clip or math.inf
         self._muon_dtype = dtype if dtype == torch.bfloat16 else torch.float32
@@ -45,7 +53,9 @@ class Optimizer:
             parameter.grad = None
 
     @torch.no_grad()
-    def step(self, rate: float, loss_scale: float = 1.0, loss: Tensor | None = None) -> Tensor:
+    def step(
+        self, rate: float, loss_scale: float = 1.0, loss: Tensor | None = None, number: int = 0
+    ) -> Tensor:
         """1 if the gradient and any `loss` were finite, and so it was applied; otherwise 0."""
         found = {name: p.grad for name, p in self.parameters.items() if p.grad is not None}
         gradients = [*found.values()]
@@ -64,7 +74,8 @@ class Optimizer:
             names = [name for name in group if name in found]
             given = [self.parameters[name] for name in names], [found[name] for name in names]
             if kind.by_muon:
-                muon(*given, self._kept(names, "momentum"), rate, kind.decay, self._muon_dtype)
+                own = rate * kind.pace * (kind.turn in (None, number % 2))
+                muon(*given, self._kept(names, "momentum"), own, kind.decay, self._muon_dtype)
                 continue
             adamw(
                 *given,
