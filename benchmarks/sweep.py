@@ -2,7 +2,8 @@
 
 python benchmarks/sweep.py [predict embed ...] [--usual 500] [--no-peers]
 
-No setting or kernel was chosen for speed on these tweets. Each figure is one run.
+No setting or kernel was chosen for speed on these tweets. Each figure is one run. Two peers
+need what `shrinking.py banking77` and `generation.py t5` leave.
 """
 
 import argparse
@@ -11,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 from urllib.request import Request, urlopen
 
@@ -38,11 +40,16 @@ COMMANDS = {
     "deploy": "deploy {small} --out {out}",
 }
 NEED_ROWS = ("train", "audit", "topics", "pretrain")
+SLOW = ("explain", "generate")  # whose usual file is a tenth as long
 PEERS = {
     "train": lambda data, out: peer("trainer", data, "--base", ENGLISH, "--out", out, *TRAINER),
-    "predict": lambda data, out: peer("pipeline", ENGLISH, data, out),
     "embed": lambda data, out: peer("sentences", ENGLISH, data, f"{out}.npy"),
     "topics": lambda data, out: peer("bertopic_run", data, ENGLISH, 0),
+    "predict, int8": partial(peer, "others", "predict_int8", ENGLISH),
+    "generate": partial(peer, "others", "generate", T5),
+} | {
+    name: partial(peer, "others", name, ENGLISH)
+    for name in ("predict", "evaluate", "audit", "explain", "shrink", "export")
 }
 # The model, its method and its route, for those that a program calls with the model loaded.
 CALLS = {
@@ -52,13 +59,27 @@ CALLS = {
     "explain": ("model", "explain", "explain", 16),
     "generate": ("t5", "generate", "generate", 256),
 }
-IN_PYTHON = """
-import json, sys, time, headwise
-name, method, texts = sys.argv[1], sys.argv[2], json.load(open(sys.argv[3]))
-call = getattr(headwise.load(name), method)
+FUNCTIONS = {
+    "train": "train({data!r}, {out!r}, base='english')",
+    "evaluate": "load({model!r}).evaluate({data!r})",
+    "compare": "compare({model!r}, {small!r}, {data!r})",
+    "audit": "audit({data!r}, base='english')",
+    "topics": "topics({data!r}, {out!r}, base='english')",
+    "pretrain": "pretrain({data!r}, {out!r}, objective='mlm', arch='tiny', epochs=1)",
+    "inspect": "inspect({model!r}, data={data!r}, length=128)",
+    "shrink": "shrink({model!r}, {out!r})",
+    "export": "export({model!r}, {out!r}, format='onnx')",
+    "deploy": "deploy({small!r}, {out!r})",
+}
+LOADED = """
+call, texts = headwise.load({model!r}).{method}, json.load(open({texts!r}))
 call(["Warm up"])
+"""
+TIMED = """
+import json, time, headwise
+{before}
 began = time.perf_counter()
-call(texts)
+{call}
 print(time.perf_counter() - began)
 """
 
@@ -94,8 +115,14 @@ def measured(name, table, places, scratch, peers):
     if name in CALLS:
         (model, method, route, size), texts = CALLS[name], table["text"].tolist()
         (scratch / "texts.json").write_text(json.dumps(texts))
-        loaded = python("-c", IN_PYTHON, places[model], method, scratch / "texts.json")
-        cells[1:3] = (loaded.result, loaded.peak_mib), over_http(places[model], route, size, texts)
+        given = {"model": places[model], "method": method, "texts": str(scratch / "texts.json")}
+        before, call = LOADED.format(**given), "call(texts)"
+        cells[2] = over_http(places[model], route, size, texts)
+    else:
+        given = {**places, "data": str(data), "out": str(scratch / "again")}
+        before, call = "import torch", "headwise." + FUNCTIONS[name].format(**given)
+    called = python("-c", TIMED.format(before=before, call=call))
+    cells[1] = called.result, called.peak_mib
     if peers and name in PEERS:
         theirs = PEERS[name](data, scratch / "peer")
         cells[3] = theirs.seconds, theirs.peak_mib
@@ -125,7 +152,8 @@ if __name__ == "__main__":
         )
         headwise("shrink", models["model"], "--out", models["small"])
         for chosen in arguments.names:
-            sizes = (1, arguments.usual, 10 * arguments.usual)[chosen in NEED_ROWS :]
+            usual = arguments.usual // (10 if chosen in SLOW else 1)
+            sizes = (1, usual, 10 * usual)[chosen in NEED_ROWS :]
             for count in sizes if "{data}" in COMMANDS[chosen] else (0,):
                 with tempfile.TemporaryDirectory() as folder:
                     line = measured(

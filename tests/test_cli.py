@@ -58,6 +58,18 @@ def test_bad_input_exits_with_2_and_no_traceback(args, message, tmp_path):
     assert message in result.stderr and "Traceback" not in result.stderr
 
 
+def test_training_and_evaluating_import_only_what_they_need(base, tickets, shrunk_folder, tmp_path):
+    prelude = "import atexit, sys; atexit.register(lambda: print(*sys.modules, file=sys.stderr))"
+    training = "train", tickets, "--base", base, "--out", tmp_path / "model", "--epochs=0.2"
+    for args, unwanted in (
+        (training, {"torch._dynamo", "onnx"}),
+        (("evaluate", shrunk_folder, tickets, "--include-seen"), {"sklearn", "torch"}),
+    ):
+        done = command(*args, "--device=cpu", prelude=prelude)
+        assert done.returncode == 0 and "numpy" in done.stderr.split()
+        assert not unwanted & {*done.stderr.split()}
+
+
 def test_help_imports_nothing_heavy():
     prelude = "import atexit, sys; atexit.register(lambda: print(*sys.modules, file=sys.stderr))"
     result = command("train", "--help", prelude=prelude)

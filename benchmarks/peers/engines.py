@@ -84,10 +84,13 @@ def ctranslate2(base, folder, tokenizer, texts, streams):
 ENGINES = {engine.__name__: engine for engine in (onnxruntime, openvino, ctranslate2)}
 
 
+def folder_of(base):
+    return Path(__file__).parents[1] / "results" / "peers" / base.rpartition("/")[2]
+
+
 def opened(engine, base, texts, streams):
     import transformers
 
-    folder = Path(__file__).parents[1] / "results" / "peers" / base.rpartition("/")[2]
-    folder.mkdir(parents=True, exist_ok=True)
+    (folder := folder_of(base)).mkdir(parents=True, exist_ok=True)
     tokenizer = transformers.AutoTokenizer.from_pretrained(base)
     return ENGINES[engine](base, folder, tokenizer, texts, streams), tokenizer

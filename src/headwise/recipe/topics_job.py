@@ -10,9 +10,7 @@ import numpy as np
 import torch
 
 from headwise import console
-from headwise.clustering import layout
-from headwise.clustering.clusters import find_clusters, outlier_limit
-from headwise.clustering.keywords import Words, diversity
+from headwise.clustering.topics import Topics
 from headwise.data.columns import text_columns
 from headwise.data.corpus import as_table
 from headwise.data.examples import Examples, Rows, fingerprint
@@ -21,7 +19,7 @@ from headwise.data.scripts import readable_scripts
 from headwise.data.table import Table
 from headwise.data.writing import write_results
 from headwise.errors import InputError, listing
-from headwise.metrics.calibration import Floats, probabilities
+from headwise.metrics.calibration import Floats
 from headwise.models.device import borrowed_torch
 from headwise.recipe import output
 from headwise.recipe.bases import Base, choose_bases
@@ -32,12 +30,11 @@ from headwise.runtime.files import locked, refuse_overlap, replacing, scratch_be
 from headwise.runtime.folder import Abstention, Card, Columns, Origin
 from headwise.runtime.model import check_replaceable
 from headwise.runtime.predictor import Predictor
-from headwise.runtime.prototypes import Prototypes, class_means
 from headwise.runtime.splits import NO_SPLITS, run_folder
 from headwise.sources import Source, open_saved
 from headwise.spec.settings import Settings
 
-_FEWEST_TEXTS, _TYPICAL, _QUOTED = 10, 3, 300
+_FEWEST_TEXTS = 10
 
 
 def sheet_path(model: Path) -> Path:
@@ -80,11 +77,52 @@ def _sheet_rows(
         yield Table(table.source, cells), results
 
 
-def _model(base: Base, head: Floats, card: Card, means: Prototypes, settings: Settings) -> Source:
-    model = base.with_head(head.shape[1], settings)
+def _found(
+    rows: Examples, count: int | None, settings: Settings, device: torch.device, scratch: Path
+) -> tuple[Base, Topics]:
+    _, firsts, copies = np.unique(rows.hashes, return_index=True, return_inverse=True)
+    if len(firsts) < (fewest := max(_FEWEST_TEXTS, 2 * (count or 0))):
+        raise InputError(f"This needs {fewest} different texts, and there are {len(firsts)}.")
+    # By content, so that neither copies nor the order of the rows shape the topics.
+    texts = [rows.texts[n] for n in firsts]
+    saved = open_saved(settings.base) if settings.base else None
+    (base,) = choose_bases(texts, "classify", settings, saved)
+    vectors = fastest_embedder(base, texts, settings, device, scratch)(texts)
+    if len(np.unique(vectors[:5000].round(3), axis=0)) < max(count or 0, 3):
+        raise InputError("The base gives these texts the same vector. Choose another --base.")
+    console.say("Finding the topics.")
+    return base, Topics(texts, vectors, copies, rows.numbers[firsts] - 1, count, settings.seed)
+
+
+def _model(base: Base, topics: Topics, rows: Examples, column: str, settings: Settings) -> Source:
+    card = Card(
+        labels=[*map(str, range(len(topics.sizes)))],
+        label_type="integer",
+        class_rows=topics.sizes,
+        window_sharpness=0,
+        columns=Columns.of([column], ["label"]),
+        abstention=Abstention(distance_limit=topics.limit),
+        origin=Origin(
+            **base.lineage,
+            seed=settings.seed,
+            data_fingerprint=fingerprint([rows]),
+            split_fingerprint=NO_SPLITS.fingerprint,
+        ),
+        scripts=readable_scripts(base.tokenizer, topics.texts),
+        keywords=topics.keywords,
+    )
+    model, head = base.with_head(len(topics.sizes), settings), topics.clusters.head
     tensors = {"out.weight": head[:-1].T, "out.bias": head[-1]}
     model.head.load_state_dict({name: torch.from_numpy(a) for name, a in tensors.items()})
-    return Source(model, card, base.tokenizer, NO_SPLITS, means)
+    return Source(model, card, base.tokenizer, NO_SPLITS, topics.means)
+
+
+def _check_outputs(out: Path, inputs: list[Path], journal: Journal, overwrite: bool) -> None:
+    output.check_output(out, inputs, journal, False, overwrite)
+    refuse_overlap(sheet := sheet_path(out), inputs)
+    if sheet.exists() and not overwrite:
+        raise InputError(f"{sheet} may hold your corrections. Move it, or add --overwrite.")
+    check_replaceable(sheet, True)
 
 
 def find_topics(
@@ -94,102 +132,25 @@ def find_topics(
     with ExitStack() as stack:
         stack.enter_context(locked(out.resolve()))
         inputs = [path for source in (data, settings.base) for path in paths_in(source)]
-        output.check_output(out, inputs, journal := Journal(run_folder(out), 0), False, overwrite)
-        refuse_overlap(sheet, inputs)
-        if sheet.exists() and not overwrite:
-            raise InputError(f"{sheet} may hold your corrections. Move it, or add --overwrite.")
-        check_replaceable(sheet, True)
+        _check_outputs(out, inputs, journal := Journal(run_folder(out), 0), overwrite)
         scratch = stack.enter_context(scratch_beside(out))
         device = stack.enter_context(borrowed_torch(settings.device, settings.threads))
 
         tables, column, rows = _read(data, settings)
-        _, firsts, copies = np.unique(rows.hashes, return_index=True, return_inverse=True)
-        if len(firsts) < (fewest := max(_FEWEST_TEXTS, 2 * (count or 0))):
-            raise InputError(f"This needs {fewest} different texts, and there are {len(firsts)}.")
-        # By content, so that neither copies nor the order of the rows shape the topics.
-        texts = [rows.texts[n] for n in firsts]
-        saved = open_saved(settings.base) if settings.base else None
-        (base,) = choose_bases(texts, "classify", settings, saved)
-        vectors = fastest_embedder(base, texts, settings, device, scratch)(texts)
-        if len(np.unique(vectors[:5000].round(3), axis=0)) < max(count or 0, 3):
-            raise InputError("The base gives these texts the same vector. Choose another --base.")
-
-        console.say("Finding the topics.")
-        clusters = find_clusters(vectors, count, settings.seed)
-        chances = probabilities(clusters.logits(vectors))
-        nearest, found = chances.argmax(axis=1), chances.shape[1]
-        # Without a spread: one fitted to these same rows would make every new text look far.
-        means = Prototypes(class_means(vectors, nearest, found), 0 * vectors[:1])
-        distances = means.distances(vectors)
-        assert distances is not None
-        limit = outlier_limit(distances[copies])
-        groups = np.where(distances > limit, -1, nearest)
-        words = Words(texts)
-        keywords = words.keywords(groups, found)
+        base, topics = _found(rows, count, settings, device, scratch)
         assignments, confidence = np.full(rows.rows_read, -1), np.zeros(rows.rows_read)
-        assignments[rows.numbers - 1] = groups[copies]
-        confidence[rows.numbers - 1] = chances.max(axis=1)[copies]
-        sizes = np.bincount(assignments[assignments >= 0], minlength=found).tolist()
+        assignments[rows.numbers - 1] = topics.assignments
+        confidence[rows.numbers - 1] = topics.confidence
+        report = {"rows": rows.rows_read, "text": [column], "base": base.name}
+        report |= topics.summary() | {"assignments": assignments.tolist()}
 
-        def quoted(n: int) -> dict[str, Any]:
-            return {"row": int(rows.numbers[firsts[n]]) - 1, "text": texts[n][:_QUOTED]}
-
-        fits = clusters.logits(vectors).max(axis=1) / np.linalg.norm(
-            vectors - vectors.mean(axis=0), axis=1
-        )
-        by_fit = np.argsort(-fits, kind="stable")
-        topics = [
-            {
-                "id": topic,
-                "size": sizes[topic],
-                "keywords": keywords[topic],
-                "coherence": words.coherence(keywords[topic]),
-                "typical": [*map(quoted, by_fit[groups[by_fit] == topic][:_TYPICAL])],
-            }
-            for topic in range(found)
-        ]
-        coherences = [c for c in map(words.coherence, keywords) if c is not None]
-        report = {
-            "rows": rows.rows_read,
-            "text": [column],
-            "base": base.name,
-            "topics": topics,
-            "assignments": assignments.tolist(),
-            "coherence": float(np.mean(coherences)) if coherences else None,
-            "diversity": diversity(keywords),
-            "outlier_share": float((groups[copies] < 0).mean()),
-            "silhouettes": [[k, value] for k, value in clusters.silhouettes.items()],
-        }
-        card = Card(
-            labels=[*map(str, range(found))],
-            label_type="integer",
-            class_rows=sizes,
-            window_sharpness=0,
-            columns=Columns.of([column], ["label"]),
-            abstention=Abstention(distance_limit=limit),
-            origin=Origin(
-                **base.lineage,
-                seed=settings.seed,
-                data_fingerprint=fingerprint([rows]),
-                split_fingerprint=NO_SPLITS.fingerprint,
-            ),
-            scripts=readable_scripts(base.tokenizer, texts),
-            keywords=keywords,
-        )
-        source = _model(base, clusters.head, card, means, settings)
-        part = output.staged_part(
-            scratch / "model", "classifier", source.model, base.tokenizer, means
-        )
-        shown, places = layout.mapped(clusters.points, groups, settings.seed)
-        dots = [
-            quoted(n) | {"topic": int(groups[n]), "at": at}
-            for n, at in zip(shown, places.tolist(), strict=True)
-        ]
-        page = render_topics(report, dots, out.resolve().name)
+        source, staged = _model(base, topics, rows, column, settings), scratch / "model"
+        part = output.staged_part(staged, "classifier", source.model, base.tokenizer, topics.means)
+        page = render_topics(report, topics.dots(), out.resolve().name)
         with replacing(sheet) as partial, partial.open("wb") as file:
-            example = {"label": 0, "keywords": "", "confidence": 0.0}
-            write_results(file, sheet, _sheet_rows(tables, card, assignments, confidence), example)
-            output.publish(scratch / "model", card, {"classifier": part}, NO_SPLITS, out)
+            chunks = _sheet_rows(tables, source.card, assignments, confidence)
+            write_results(file, sheet, chunks, {"label": 0, "keywords": "", "confidence": 0.0})
+            output.publish(staged, source.card, {"classifier": part}, NO_SPLITS, out)
         journal.discard()
         output.forget_recipes(out)
         output.save_report(out, report, page)

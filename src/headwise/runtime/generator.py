@@ -241,9 +241,9 @@ class Generator(Model):
         is_table = bool(text or reading.get("header"))
         return replace(super()._options(text, label, reading), lines=not is_table)
 
-    def _source(self, data: Any) -> Path | Table:
+    def source_of(self, data: Any) -> Path | Table:
         is_file = isinstance(data, str) and " " not in data and "." in data and len(data) < 250
-        return Path(data) if is_file and Path(data).is_file() else super()._source(data)
+        return Path(data) if is_file and Path(data).is_file() else super().source_of(data)
 
     def _check_output(self, out: Path, source: Path | Table, options: Options, force: bool) -> None:
         if _is_lines(out):

@@ -115,7 +115,7 @@ class Model(ABC):
         **reading: Any,
     ) -> int:
         """Write each row with its prediction to the file `out`, and return how many there were."""
-        out, source, rows = Path(out), self._source(data), 0
+        out, source, rows = Path(out), self.source_of(data), 0
         refuse_overlap(out, [source] if isinstance(source, Path) else [])
 
         def counted(chunks: Iterable[Chunk]) -> Iterator[tuple[Table, list[Prediction]]]:
@@ -155,7 +155,7 @@ class Model(ABC):
         if isinstance(data, Given):
             yield Table("the request", {"text": data}), data
             return
-        source, options = self._source(data), self._options(text, None, reading)
+        source, options = self.source_of(data), self._options(text, None, reading)
         shard = None if reading.get("shard") is None else parse_shard(reading["shard"])
         first = next(tables := chunks_of(source, options))
         columns, tables = self._text_columns(first, as_names(text)), chain([first], tables)
@@ -192,7 +192,7 @@ class Model(ABC):
         expected = [*(as_names(text) or (own.text if own else ())), *as_names(label)]
         return Options(names=tuple(expected), **{k: v for k, v in reading.items() if k != "shard"})
 
-    def _source(self, data: Any) -> Path | Table:
+    def source_of(self, data: Any) -> Path | Table:
         """A string is a text unless it is named like a data file and could be one."""
         if self.reads_images:
             data = Path(data) if isinstance(data, str) else as_images(data)

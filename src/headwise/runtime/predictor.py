@@ -8,11 +8,10 @@ import numpy as np
 
 from headwise import console
 from headwise.data.batching import within_budget
-from headwise.data.columns import group_cells, label_columns
+from headwise.data.columns import label_columns
 from headwise.data.examples import Examples, labelled
 from headwise.data.labels import spelling_key
-from headwise.data.picture_columns import holds_pictures
-from headwise.data.pictures import are_pictures, is_image_name, pictures_in, sizes_of
+from headwise.data.pictures import are_pictures, pictures_in, sizes_of
 from headwise.data.reading import CHUNK_ROWS, Options
 from headwise.data.tokenizing import Tokenizer
 from headwise.data.tokens import Tokens
@@ -21,7 +20,7 @@ from headwise.metrics.calibration import Floats
 from headwise.runtime import abstention
 from headwise.runtime.codecs import Prediction, codec_for
 from headwise.runtime.folder import Card, Columns
-from headwise.runtime.model import Chunk, Model, Names, as_names, chunks_of, if_present
+from headwise.runtime.model import Chunk, Model, Names, as_names, if_present
 from headwise.runtime.prototypes import Prototypes
 from headwise.runtime.running import Runner, check_finite, run_all, warn_of_cuts
 from headwise.runtime.splits import SplitRecord
@@ -84,29 +83,10 @@ class Predictor(Model):
     def _embedder(self, data: Any, options: dict[str, Any]) -> "Embedder":
         """Takes its own out of `options`."""
         from headwise.runtime.embedding import Embedder
+        from headwise.runtime.towers import tower_for
 
-        tower = self._tower(data, options.pop("tower", None), options)
+        tower = tower_for(self, data, options.pop("tower", None), options)
         return Embedder(tower, options.pop("whole", False), options.pop("prefix", None))
-
-    def _tower(self, data: Any, asked: str | None, options: dict[str, Any]) -> "Predictor":
-        """Of images and text, the one that can read `data`."""
-        if asked not in (None, "first", "second") or (asked and not self.partner):
-            raise InputError("--tower is first or second, and is for a model with two towers.")
-        if (sides := self.card.sides) and not (asked or self.reads_images):
-            asked = "second" if as_names(options.get("text")) == [sides[1]] else "first"
-            console.say(
-                f"Using the {asked} tower, which learned from {sides[asked == 'second']!r}."
-            )
-        if self.partner is None or asked or not self.reads_images:
-            return self.partner if self.partner and asked == "second" else self
-        if isinstance(data, str) and not os.path.exists(data):  # noqa: PTH110 (never raises)
-            return self if is_image_name(data) else self.partner
-        reading = {key: options.get(key) for key in ("encoding", "sheet", "header")}
-        named = as_names(options.get("text"))
-        looking = Options(names=tuple(named), silent=True, **reading)  # type: ignore[arg-type]
-        table = next(chunks_of(self._source(data), looking))
-        images = any(holds_pictures(table, name) for name in named or table.columns)
-        return self if images else self.partner
 
     def with_labels(self, labels: "Labels", template: str | None = None) -> "Predictor":
         """A classifier that gives each row the label whose name is nearest to it."""
@@ -173,8 +153,8 @@ class Predictor(Model):
         column, or "file", whose groups are scored too. A model that only embeds is scored on
         pairs, or with `labels` as in `with_labels`.
         """
-        from headwise.runtime.evaluation import apart_from, baseline_scores, scores_by, unseen_rows
         from headwise.runtime.matching import matching_score
+        from headwise.runtime.scoring import labelled_score
 
         if self.card.only_embeds and reading.get("labels") is None:
             if train is not None or by is not None:
@@ -183,40 +163,9 @@ class Predictor(Model):
             template, named = reading.pop("template", None), as_names(text) + as_names(label)
             towers = self, self.partner or self
             return matching_score(towers, data, Options(**reading), named, template, include_seen)
-        if (model := self._naming(reading)) is not self:
-            return model.evaluate(
-                data,
-                text=text,
-                label=label,
-                train=train,
-                include_seen=include_seen,
-                by=by,
-                **reading,
-            )
-        tables = self.tables(data, text, label, **reading)
-        groups = None if by is None else group_cells(tables, by)
-        own = self.card.columns or Columns.of(["text"], ["label"])
-        needed = {*as_names(text), *as_names(label), *own.text, *own.label_columns}
-        apart = {by or ""} - needed  # or it might be taken for the labels
-        every, columns = self.labelled(
-            [table.without(apart) for table in tables], text=text, label=label
+        return labelled_score(
+            self._naming(reading), data, text, label, train, include_seen, by, reading
         )
-        rows, provenance = unseen_rows(every, self.splits, include_seen, self.knows_its_rows)
-        learned = None
-        if train is not None:
-            learned = apart_from(self.labelled(train, text=text, label=label, **reading)[0], rows)
-        scored, grouped = self.judge(rows), {}
-        if groups is not None:
-            each = [groups[number - 1] for number in rows.numbers]
-            grouped = {"by": by, "groups": scores_by(each, scored, self.codec, self.tokenizer)}
-        return {
-            "rows": every.rows_read,
-            **columns.model_dump(),
-            **scored.score(self.codec),
-            **grouped,
-            **provenance,
-            "baselines": baseline_scores(self.codec, [(learned, rows)]),
-        }
 
     def labelled(
         self, data: Any, *, text: Names = None, label: Names = None, **reading: Any
