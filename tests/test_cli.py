@@ -75,6 +75,7 @@ def test_help_imports_nothing_heavy():
     result = command("train", "--help", prelude=prelude)
     assert "--learning-rate" in result.stdout and "typer" in result.stderr
     assert not {"torch", "numpy", "sklearn"} & {*result.stderr.split()}
+    assert "--overwrite" in result.stdout and "bool" not in result.stdout
 
 
 def test_a_text_cannot_drive_the_terminal():

@@ -63,7 +63,7 @@ def test_the_guard_takes_back_the_fine_tuning_that_breaks_alignment(train, tmp_p
     # For this vocabulary, a translation is a text with the same keyword.
     words = ["invoice", "refund", "parcel", "courier", "password", "login"]
     sentences = {"en": [f"my {w}" for w in words], "xx": [f"anna {w} paris" for w in words]}
-    monkeypatch.setattr(alignment, "_sentences", lambda: sentences)
+    monkeypatch.setattr(alignment, "everyday_sentences", lambda: sentences)
     train(out="frozen", effort="quick", no_report=True)
     recipe = {"keep_alignment": True, "learning_rate": 1e-3, "epochs": 2, "head_c": 1e-3}
     monkeypatch.setattr(alignment, "MOST_LOST", 9)

@@ -154,7 +154,7 @@ def test_int8_is_guarded_and_serves_without_torch(folder, model, tmp_path, monke
             assert server.call("/generate", {"inputs": "a", "parameters": parameters}).status == 422
         assert server.call("/predict", {"inputs": "a"}).status == 424
         assert server.call("/info").body["models"][0]["task"] == "translate"
-    monkeypatch.setattr("headwise.exporting.int8._WEIGHT_LEVELS", 0.6)
+    monkeypatch.setattr("headwise.exporting.quantising._largest_sums", lambda w: w[:, 0] + 1e9)
     with pytest.raises(GuardError):
         headwise.shrink(folder / "model", tmp_path / "poor", validation=VALIDATION)
     assert not (tmp_path / "poor").exists()

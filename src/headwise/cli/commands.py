@@ -1,13 +1,34 @@
 """The list of subcommands. Each is a thin layer over the Python interface."""
 
 from collections.abc import Callable
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperGroup, TyperOption
 
 from headwise.cli import checking, deploying, embedding, explaining, labelling, language
 
+
+def _plainly_typed(parameters: list[Any]) -> list[Any]:
+    """typer shows `<bool>` after a switch, as if it took a value."""
+    for each in parameters:
+        if isinstance(each, TyperOption) and each.is_flag:
+            each.metavar = ""
+    return parameters
+
+
+class _Command(TyperCommand):
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _plainly_typed(super().get_params(ctx))
+
+
+class _Group(TyperGroup):
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _plainly_typed(super().get_params(ctx))
+
+
 app = typer.Typer(
+    cls=_Group,
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -61,4 +82,4 @@ COMMANDS: dict[str, dict[Callable[..., None], str]] = {
 for heading, examples in COMMANDS.items():
     for command, example in examples.items():
         epilog = f"Example: headwise {command.__name__} {example}"
-        app.command(rich_help_panel=heading, epilog=epilog)(command)
+        app.command(cls=_Command, rich_help_panel=heading, epilog=epilog)(command)
