@@ -435,3 +435,8 @@ def test_reading_in_bulk_agrees_with_reading_row_by_row(tmp_path_factory, pieces
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(delimited, "BLOCK_BYTES", 0)
         assert outcome(lambda: read(path)) == outcome(lambda: joined(read_chunks(path)))
+
+
+def test_a_file_named_for_its_language_has_a_text_in_each_line(tmp_path):
+    (path := tmp_path / "news.de").write_text("Ja, gut\nNein, danke\n")
+    assert read_tables(path)[0].cells("text") == ["Ja, gut", "Nein, danke"]

@@ -337,7 +337,7 @@ def test_a_stalling_or_absent_hub_names_the_ways_out(silent_hub, listening, tick
     env |= {"HF_HOME": str(tmp_path / "empty")}
     result = command("train", tickets, "--out", tmp_path / "model", env=env)
     assert result.returncode == 2
-    assert "HF_ENDPOINT" in result.stderr and "--base DIR" in result.stderr
+    assert "HF_ENDPOINT" in result.stderr and "give its folder" in result.stderr
     assert "Traceback" not in result.stderr
 
 

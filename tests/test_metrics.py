@@ -9,7 +9,7 @@ from headwise.data.table import from_object
 from headwise.metrics.baselines import linear_classes
 from headwise.metrics.calibration import brier_score, fit_temperature, probabilities
 from headwise.metrics.classification import Tally, macro_f1, micro_f1
-from headwise.metrics.intervals import rank_correlation
+from headwise.metrics.intervals import of_difference, rank_correlation
 from headwise.metrics.regression import regression_metrics
 from headwise.metrics.thresholds import best_thresholds
 from headwise.runtime.codecs import codec_for
@@ -58,6 +58,11 @@ def test_multi_label_scores_match_scikit_learn():
 
 def test_a_few_right_entities_do_not_give_a_narrow_interval():
     assert Tally([("a",)] * 4, [("a",)] * 4).interval(micro_f1)[0] < 0.7
+
+
+def test_two_models_that_agree_on_a_few_rows_may_still_differ():
+    assert of_difference(np.zeros(500), 30) == pytest.approx([-0.1, 0.1])
+    assert of_difference(np.linspace(0, 0.4, 500), 300) == pytest.approx([0.01, 0.39])
 
 
 def test_correlations_match_scipy_and_their_interval_covers():

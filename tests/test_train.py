@@ -14,6 +14,7 @@ from headwise import InputError
 from headwise.data.reading import read_tables
 from headwise.metrics.calibration import fit_temperature
 from headwise.recipe import bases
+from headwise.recipe.trial import Trial
 from headwise.runtime import machine
 from headwise.spec.settings import Settings
 from headwise.training import memory
@@ -135,6 +136,20 @@ def test_a_tiny_file_is_cross_validated_and_trains_on_every_row(train):
     model = train(make_rows(45))
     assert model.report["scored_on"] == model.card.calibration.fitted_on == "cross_validation"
     assert model.report["scored_rows"] == model.report["training"]["rows"] == 45
+
+
+def test_the_folds_of_a_frozen_head_read_each_text_once(train, monkeypatch):
+    read, features = [], Trial.features
+    monkeypatch.setattr(Trial, "features", lambda t, x: read.append(len(x)) or features(t, x))
+    assert train(make_rows(45), effort="quick").report["metrics"]["accuracy"] > 0.6
+    assert read == [45]
+
+
+def test_aligned_files_without_their_task_are_told_of_it(tmp_path):
+    for side in (files := [tmp_path / "a.de", tmp_path / "a.en"]):
+        side.write_text("one\ntwo\n")
+    with pytest.raises(headwise.InputError, match="--task translate"):
+        headwise.train(files)
 
 
 def test_cross_validation_does_not_flatter_noise(train):

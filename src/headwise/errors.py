@@ -24,3 +24,8 @@ def listing(items: Iterable[object], most: int = 8) -> str:
     shown = [text if len(text := repr(item)) <= 60 else text[:57] + "..." for item in items]
     rest = f" and {len(shown) - most:,} more" if len(shown) > most else ""
     return ", ".join(shown[:most]) + rest
+
+
+def damaged(path: object, cause: object) -> InputError:
+    """For a part of a model."""
+    return InputError(f"{path} is damaged: {str(cause).rstrip('.')}. Copy the model again.")

@@ -8,6 +8,7 @@ import numpy as np
 from headwise import console
 from headwise.auditing.findings import shown_label
 from headwise.data.examples import Examples
+from headwise.metrics.intervals import of_difference
 from headwise.runtime.evaluation import Scored, unseen_rows
 from headwise.runtime.paired import classes_worse, resampled_scores
 from headwise.runtime.predictor import Predictor
@@ -37,7 +38,7 @@ def compare_models(
     scores = [codec.metrics(rows.labels, side.answers) for side in (before, after)]
     gaps = resampled_scores(codec, after) - resampled_scores(codec, before)
     difference = scores[1][metric] - scores[0][metric]
-    low, high = np.quantile(gaps, [0.025, 0.975]).tolist()
+    low, high = of_difference(gaps, len(rows))
     flipped = np.flatnonzero(~codec.agree(before.answers, after.answers))
     flipped = flipped[
         np.argsort(after.right[flipped].astype(int) - before.right[flipped], kind="stable")

@@ -104,9 +104,9 @@ class Copies:
             yield Finding(
                 "conflict",
                 graded(len(rows) / len(labels), warning=0.005),
-                f"{plural(len(groups), self._noun)} in {len(rows):,} rows occur under different "
-                "labels.",
-                "Settle on one label for each. If all are right, join them as a|b in one row.",
+                f"{len(rows):,} rows give different labels to {plural(len(groups), self._noun)}.",
+                "Settle on one label for each."
+                + " If all are right, join them as a|b in one row." * isinstance(labels[0], str),
                 data_rows(self._data, rows),
                 notes=notes,
             )

@@ -147,13 +147,13 @@ def label_errors(subject: Subject) -> Iterator[Finding]:
     listed = min(int((chance >= _LEAST_LISTED).sum()), int(_MOST_LISTED_SHARE * len(rows)) + 1)
     order, likely = np.argsort(-chance, kind="stable")[:listed], int((chance > 0.5).sum())
     if listed:
+        count = f"{likely:,}" if likely else "none"
         suggested = [shown_label(suggestions[row]) for row in order]
         yield Finding(
             "label_error",
             graded(likely / len(rows), warning=0.02),
-            f"{likely:,} of {len(rows):,} labels are more likely wrong than right, going by "
-            "similar "
-            f"rows. The {listed:,} most suspect are ranked here.",
+            f"Going by similar rows, {count} of {len(rows):,} labels seem more likely wrong than "
+            "right. The most suspect are ranked here.",
             "Read them from the top until most are right. With --out, `headwise audit` writes them "
             "to corrections.csv; mend the labels there and train from it.",
             data_rows(rows, order),

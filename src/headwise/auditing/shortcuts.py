@@ -59,7 +59,8 @@ def _with_reliance(
         odd = finding.severity == "error" or finding.evidence.get("oddness", 0) >= 0.9
         severity: Severity = "warning" if odd and finding.severity != "info" else "info"
         message = f"{finding.message} This model's answers hardly depend on it."
-        return replace(measured, message=message, severity=severity)
+        advice = "Nothing needs doing for this model; one trained further may come to rely on it."
+        return replace(measured, message=message, severity=severity, advice=advice)
     message = (
         f"{finding.message} {how[0]}, the model gives that label to {without[1]:.0%} of them, not "
         f"{without[0]:.0%}; {how[1]}, to {added[1]:.0%} of those, not {added[0]:.0%}."

@@ -73,7 +73,7 @@ COMMANDS: dict[str, dict[Callable[..., None], str]] = {
         language.inspect: "--arch small+longformer --data reports.csv",
     },
     "Ship": {
-        deploying.shrink: "model --data tickets.csv --out small",
+        deploying.shrink: "model --data train.csv --out small",
         deploying.export: "model --format onnx --out exported",
         deploying.serve: "small --port 8000",
         deploying.deploy: "model2 --out live",

@@ -53,7 +53,9 @@ def embed(
 
 @options.with_settings(only=api.TOPIC_SETTINGS)
 def topics(
-    data: Annotated[list[Path], typer.Argument(metavar="DATA", help=f"Texts: {options.FILES}")],
+    data: Annotated[
+        list[Path], typer.Argument(metavar="DATA", help=f"Texts: {options.TEXT_FILES}")
+    ],
     out: Annotated[Path, typer.Option(help="Folder for the model.")],
     count: Annotated[
         int | None, typer.Option("--topics", help="How many to find; by default, worked out.")

@@ -35,7 +35,7 @@ def train(
     quiet: options.Quiet = False,
     **settings: Any,
 ) -> None:
-    """Train a classifier, regressor, tagger or translator on a labelled file."""
+    """Train a classifier, regressor, tagger or translator on labelled text or images."""
     with language.training():
         model = api.train(
             data,

@@ -67,7 +67,10 @@ def pretrain(
     quiet: options.Quiet = False,
     **settings: Any,
 ) -> None:
-    """Learn a language model, or vectors for texts and images, without labels."""
+    """Learn a language model, or vectors for texts and images, without labels.
+
+    Give --objective: mlm, mlm-nsp, electra, causal, span or contrastive.
+    """
     from headwise.report.terminal import pretraining_lines
 
     flags: dict[str, Any] = {

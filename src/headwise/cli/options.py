@@ -14,7 +14,8 @@ from headwise.spec.settings import MACHINE, Settings
 
 Command = TypeVar("Command", bound=Callable[..., None])
 _READING, _RUNNING = ("text", "sheet", "encoding", "header"), ("device", "threads")
-FILES = "CSV, XLSX, JSON, Parquet, CoNLL, text, a folder, a zip of images, or - for standard input."
+TEXT_FILES = "CSV, XLSX, JSON, Parquet, CoNLL, text, a folder, or - for standard input."
+FILES = TEXT_FILES.replace("a folder,", "a folder, a zip of images,")
 
 
 def _choices(kind: Any) -> list[str]:

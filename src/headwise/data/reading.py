@@ -1,6 +1,7 @@
 """Any file, folder or standard input as runs of rows: picks the reader in `formats`."""
 
 import os
+import re
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -23,6 +24,7 @@ from headwise.errors import InputError
 __all__ = [
     "CHUNK_ROWS",
     "Options",
+    "is_of_a_language",
     "is_plain",
     "known_format",
     "paths_in",
@@ -70,6 +72,11 @@ def known_format(path: Path) -> Format | None:
 def is_plain(path: Path) -> bool:
     """Whether it is named like running text. Aligned files end in a language: `train.de`."""
     return known_format(path) in (None, "text") and not path.is_dir()
+
+
+def is_of_a_language(path: Path) -> bool:
+    """Whether it ends as one side of aligned text does, in a language's two letters."""
+    return bool(re.fullmatch(r"\.(?!xz|db|gz)[a-z]{2}", suffix_of(path))) and not path.is_dir()
 
 
 def paths_in(data: Any) -> list[Path]:
@@ -135,7 +142,8 @@ def _chunks(source: Source, path: Path, whole: bool) -> Iterator[Table]:
         gunzip(source)
     if not (start := source.start(8)):
         raise InputError(f"{source.name} is empty.")
-    form = "text" if source.options.lines and is_plain(path) else known_format(path)
+    lines = is_of_a_language(path) or (source.options.lines and is_plain(path))
+    form = "text" if lines else known_format(path)
     if form is None and suffix_of(path):
         raise InputError(
             f"Cannot tell the format of {path}: its name must end in one of "
@@ -147,7 +155,7 @@ def _chunks(source: Source, path: Path, whole: bool) -> Iterator[Table]:
     if form == "parquet":
         return parquet_chunks(source)
     decode(source)
-    if source.options.lines and form == "text":
+    if lines and form == "text":
         return line_chunks(source)
     unsure = form in (None, "text")
     if form in ("json", "jsonl") or (unsure and looks_like_json(source)):

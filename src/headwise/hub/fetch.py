@@ -109,7 +109,7 @@ def _download(name: str) -> Path:
             )
         raise InputError(
             f"{name} {cause}. Check the name, set HF_ENDPOINT to a mirror, "
-            "or download the model elsewhere and pass its folder (--base DIR)."
+            "or download the model elsewhere and give its folder in place of the name."
         ) from None
 
 

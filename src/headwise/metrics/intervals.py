@@ -18,6 +18,14 @@ def resamples(rows: int) -> Iterator[NDArray[np.int64]]:
         yield np.bincount(rng.integers(rows, size=rows), minlength=rows)
 
 
+def of_difference(gaps: NDArray[np.floating], rows: int) -> list[float]:
+    """From the resampled `gaps` between two scores. Resampling cannot draw a kind of row that did
+    not occur, which up to three in `rows` may be."""
+    (low, high), middle = np.quantile(gaps, [0.025, 0.975]).tolist(), float(gaps.mean())
+    reach = min(3 / rows, 1)
+    return [min(low, middle - reach), max(high, middle + reach)]
+
+
 def wilson(share: float, count: float) -> list[float]:
     """For a share of `count` trials."""
     doubt = _Z**2 / max(count, 1)

@@ -8,7 +8,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from headwise.errors import InputError, listing
+from headwise.errors import InputError, damaged, listing
 from headwise.models.building import NO_DROPOUT, Dropouts
 from headwise.models.encoder import Encoder
 from headwise.models.language import build
@@ -72,8 +72,10 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
     """Mapped from the file, so that rows of a large table that no text uses are never read."""
     try:
         return load_file(path)
-    except (OSError, SafetensorError) as error:
+    except OSError as error:
         raise InputError(f"Cannot read the weights in {path}: {error}") from None
+    except SafetensorError as error:
+        raise damaged(path, error) from None
 
 
 def write_tensors(

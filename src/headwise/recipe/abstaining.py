@@ -37,8 +37,8 @@ def promise(scored: Scored | None, precision: float) -> dict[str, Any]:
         kept = answered & (scored.confidence >= threshold)
         return outcome | {"coverage": float(kept.mean()), "right": float(scored.right[kept].mean())}
     cause = (
-        f"that takes at least {needed:,} held-out rows even if all are right, and there are "
-        f"{rows:,}"
+        f"that takes at least {needed:,} held-out rows even if all are right, and the model "
+        f"answers {rows:,}"
         if rows < needed
         else f"no confidence level is surely that precise on {rows:,} held-out rows. It takes "
         f"{needed:,} confident answers without a mistake, and several times as many with a few"

@@ -9,7 +9,7 @@ from headwise import console
 from headwise.data.columns import image_column, is_of_images, label_columns, text_columns
 from headwise.data.examples import Examples, fingerprint, holds_words, labelled
 from headwise.data.labels import spelling_key
-from headwise.data.reading import Options, read_tables
+from headwise.data.reading import Options, is_of_a_language, paths_in, read_tables
 from headwise.data.spans import bio_tags
 from headwise.data.table import Table
 from headwise.data.tasks import task_of
@@ -47,6 +47,8 @@ def read_files(sources: tuple[Any, Any, Any], settings: Settings, earlier: Card 
     """`sources` are the data, and the validation and test data or None."""
     names = (*(settings.text or ()), *(settings.label or ()))
     options = Options(settings.encoding, settings.sheet, settings.header, names)
+    if any(map(is_of_a_language, paths_in(sources[0]))):
+        raise InputError("Lines of text have no labels. For aligned files, add --task translate.")
     tables = read_tables(sources[0], options)
     images = is_of_images(tables[0], settings.text)
     text, label = _columns(tables[0], settings, earlier, images)

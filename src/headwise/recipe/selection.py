@@ -130,16 +130,18 @@ def by_cross_validation(context: Context, bases: list[Base], deadline: float | N
         logits: Arrays = {}
 
         def note(kind: str) -> None:
-            logits[kind] = trial.logits(tokens)
-            prototypes = trial.prototypes(features(index) if kind == "head" else None)
-            if (found := trial.distances(prototypes, tokens)) is not None:
+            known = None if trial.state.step else features(index)  # while the encoder is the base's
+            places = sides[index].tokens.output_runs.places(held)
+            own = trial.features(tokens) if known is None else known[places]
+            logits[kind] = trial.logits_from(own, tokens)
+            if (found := trial.distances(trial.prototypes(known), tokens, own)) is not None:
                 logits[f"{kind} distances"] = found
 
         if context.fits_head(base):
             note("head")
         if context.fine_tunes:
-            title = f"Fold {k + 1} of {len(folds)}"
-            trial.fine_tune(title, share_of(deadline, share), len(tokens.ids))
+            title, closing = f"Fold {k + 1} of {len(folds)}", len(tokens.ids) + PROTOTYPE_TOKENS
+            trial.fine_tune(title, share_of(deadline, share), closing)
             note("tuned")
         return logits
 
@@ -182,5 +184,6 @@ def by_cross_validation(context: Context, bases: list[Base], deadline: float | N
         usual = fitted.strangeness(
             *(np.concatenate(of[index, kind]) for of in (candidates, distances))
         )
-    scored = Scored.joined(rows_of(every).examples, answers)
-    return Chosen(trial, trial.state.step > 0, fitted, trial.prototypes(), usual, scored)
+    scored, tuned = Scored.joined(rows_of(every).examples, answers), trial.state.step > 0
+    prototypes = trial.prototypes(None if tuned else features(index))
+    return Chosen(trial, tuned, fitted, prototypes, usual, scored)

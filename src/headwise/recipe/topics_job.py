@@ -82,7 +82,8 @@ def _found(
 ) -> tuple[Base, Topics]:
     _, firsts, copies = np.unique(rows.hashes, return_index=True, return_inverse=True)
     if len(firsts) < (fewest := max(_FEWEST_TEXTS, 2 * (count or 0))):
-        raise InputError(f"This needs {fewest} different texts, and there are {len(firsts)}.")
+        who = f"--topics {count}" if fewest > _FEWEST_TEXTS else "This"
+        raise InputError(f"{who} needs {fewest:,} different texts, and there are {len(firsts):,}.")
     # By content, so that neither copies nor the order of the rows shape the topics.
     texts = [rows.texts[n] for n in firsts]
     saved = open_saved(settings.base) if settings.base else None

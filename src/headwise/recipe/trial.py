@@ -72,12 +72,14 @@ class Trial:
         self.alignment: dict[str, Any] | None = None  # what fine-tuning did to it
         self.frozen: tuple[Examples, Floats] | None = None  # the rows and vectors of the head
 
-    def logits(self, tokens: Tokens) -> Floats:
-        return self._task.logits(tokens)
+    @torch.inference_mode()
+    def logits_from(self, features: Floats, tokens: Tokens) -> Floats:
+        outputs = self.model.head(torch.from_numpy(features).to(self.model.device))
+        return self._context.codec.logits(outputs.cpu().numpy(), tokens)
 
     def validation_logits(self, tokens: Tokens) -> Floats:
         best = self._task.best  # unless the best step came before a resumption
-        return best[1] if best and best[0] == self.error else self.logits(tokens)
+        return best[1] if best and best[0] == self.error else self._task.logits(tokens)
 
     def features(self, tokens: Tokens) -> Floats:
         return ranks.run_all(self._feature_runner(), tokens)
@@ -240,7 +242,10 @@ class Trial:
         here = np.bincount(side.targets_of(own), minlength=count) if named else None
         return inheritance.merged(fresh, here)
 
-    def distances(self, prototypes: Prototypes, tokens: Tokens) -> Floats | None:
+    def distances(
+        self, prototypes: Prototypes, tokens: Tokens, features: Floats | None = None
+    ) -> Floats | None:
         if tokens.anchors is not None or not self.settings.unfamiliar_share:
             return None
-        return prototypes.distances(tokens.window_runs.means(self.features(tokens)))
+        features = self.features(tokens) if features is None else features
+        return prototypes.distances(tokens.window_runs.means(features))

@@ -24,7 +24,7 @@ from pydantic import (
 
 from headwise.data.labels import LabelType
 from headwise.data.tokenizing import TARGET_TOKENIZER, TOKENIZER
-from headwise.errors import InputError
+from headwise.errors import InputError, damaged
 from headwise.runtime.files import flush_to_disk, write_text
 from headwise.spec.config import describe
 from headwise.spec.model import ModelSpec
@@ -243,10 +243,7 @@ def check_part(part: Path, origin: Path | None = None) -> None:
     """A changed weight would only make answers wrong. git on Windows changes line ends."""
     if not any(part.name.endswith(_digest(part, undo)) for undo in (False, True)):
         names = ", ".join(path.name for path in _files_of(part))
-        raise InputError(
-            f"{origin or part} is damaged: its files ({names}) have changed since they were saved. "
-            "Copy the model again."
-        )
+        raise damaged(origin or part, f"one of its files ({names}) has changed since it was saved")
 
 
 def copy_part(source: Path, staged: Path) -> None:

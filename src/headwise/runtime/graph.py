@@ -79,7 +79,7 @@ class Sessions:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = threads, 4
         options.enable_mem_pattern = False  # it would keep a plan for every shape
-        options.enable_cpu_mem_arena = False  # it never gives memory back
+        options.enable_cpu_mem_arena = threads == 1  # pays over many batches; frees nothing
         # Long enough to be awake for a caller's next text, and no drain on an idle server.
         options.add_session_config_entry("session.intra_op.spin_duration_us", "2000")
         try:

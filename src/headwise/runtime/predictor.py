@@ -199,7 +199,7 @@ class Predictor(Model):
             raise InputError(
                 f"No label in {listing(columns.label_columns)} "
                 f"({listing(sorted(rows.name_counts))}) "
-                f"is one of the model's ({listing(labels)})."
+                f"is one of the model's. {self.name} has {listing(labels)}."
             )
 
     def outputs(self, texts: Sequence[str]) -> Reading:

@@ -6,7 +6,7 @@ from typing import Self
 
 from headwise.data.patching import Patcher
 from headwise.data.tokenizing import Framing, Tokenizer
-from headwise.errors import InputError
+from headwise.errors import InputError, damaged
 from headwise.runtime.folder import PROTOTYPES, Manifest, Part, check_part, is_model, read_manifest
 from headwise.runtime.prototypes import Prototypes
 from headwise.runtime.splits import SplitRecord, find_record, run_folder
@@ -52,7 +52,7 @@ class Saved:
         try:
             return Tokenizer.read(self.part_folder, framing or own)
         except Exception as error:  # tokenizers raises nothing more specific
-            raise InputError(f"Cannot read the tokenizer in {self.part_folder}: {error}") from None
+            raise damaged(self.part_folder, f"its tokenizer cannot be read ({error})") from None
 
     def check(self) -> None:
         """After reading, so that a file which cannot be read is named on its own. Once."""

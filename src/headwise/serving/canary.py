@@ -28,7 +28,8 @@ class Canary:
                 unseen_rows(self._rows[name], served.predictor.splits, False)
             except InputError as error:
                 self._rows.pop(name, None)
-                causes.append(f"--canary cannot score {name}: {error}")
+                cause = str(error).replace("Name one with --text.", "").strip()  # no flag of serve
+                causes.append(f"--canary cannot score {name}: {cause}")
         if not self._rows:
             raise InputError(causes[0])
         for cause in causes:

@@ -134,7 +134,8 @@ def parsed(body: bytes, shape: type[Body], expected: str) -> Body:
     except ValidationError as error:
         first: Any = error.errors(include_input=False)[0]
         if first["type"] == "json_invalid":
-            raise Refusal(400, f"{first['msg']}.") from None
+            hint = " An image needs its Content-Type." * body.startswith((b"\xff\xd8", b"\x89PNG"))
+            raise Refusal(400, f"{first['msg']}.{hint}") from None
         if first["loc"] and first["loc"][0] not in _TEXTS:
             raise Refusal(422, f"{'.'.join(map(str, first['loc']))!r}: {first['msg']}.") from None
         where = f"{first['loc'][0]!r} is missing or wrong" if first["loc"] else "It is no object"

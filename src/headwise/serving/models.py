@@ -130,7 +130,8 @@ class Models:
         choices.sort(key=lambda served: served.model.reads_images != images)
         if fitting := [served for served in choices if served.task in tasks]:
             return min(fitting, key=lambda served: tasks[0] == "embed" != served.task)
-        raise Refusal(424, f"This route is for {listing(tasks)}, and not {choices[0].task!r}.")
+        wanted = "scores pairs" if tasks == ["regress"] else f"has a task of {listing(tasks)}"
+        raise Refusal(424, f"This route is for a model that {wanted}, not {choices[0].task!r}.")
 
     def refresh(self) -> None:
         """Requests under way keep the model that they began with."""

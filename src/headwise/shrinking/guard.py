@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from headwise.metrics.intervals import of_difference
 from headwise.runtime.codecs import Codec
 from headwise.runtime.evaluation import Scored
 from headwise.runtime.paired import classes_worse, resampled_scores
@@ -39,7 +40,7 @@ class Guard:
         return {
             "score": score,
             "drop": drop,
-            "interval": np.quantile(drops, [0.025, 0.975]).tolist(),
+            "interval": of_difference(drops, len(scored.answers)),
             "margin": float(margin),
             "agreement": float(self.codec.agree(self.original.answers, scored.answers).mean()),
             "classes_harmed": harmed,

@@ -55,7 +55,7 @@ class Settings:
 
     __pydantic_config__ = {"extra": "forbid", "allow_inf_nan": False}  # noqa: RUF012
 
-    text: list[str] | None = knob(None, DATA, "Column of texts or of image paths. May repeat.")
+    text: list[str] | None = knob(None, DATA, "Column that the model reads. May repeat.")
     label: list[str] | None = knob(None, DATA, "Column of labels. Repeat it for 0/1 columns.")
     sheet: str | None = knob(None, DATA, "Sheet of a workbook.")
     encoding: str | None = knob(None, DATA, "Encoding of the files, such as gbk.")
@@ -101,7 +101,9 @@ class Settings:
     )
     no_report: bool = knob(False, TRUST, "Skip the audit and its report.")
 
-    epochs: float | None = knob(None, TUNING, "Passes over the rows; by default 1 to 5.", gt=0)
+    epochs: float | None = knob(
+        None, TUNING, "Passes over the data; by default, by its size.", gt=0
+    )
     learning_rate: float | None = knob(None, TUNING, "Peak rate; by default, by model size.", gt=0)
     batch_size: int | None = knob(None, TUNING, "Rows in a step; 32, or fewer long ones.", ge=1)
     batch_tokens: int | None = knob(None, TUNING, "Tokens in a step, in place of rows.", ge=1)
@@ -127,7 +129,7 @@ class Settings:
     dropout: float | None = knob(
         None,
         REGULARISING,
-        "On embeddings and sublayer outputs: 0.05, or 0 for images.",
+        "On embeddings and sublayer outputs; by default, by the job.",
         ge=0,
         le=0.9,
     )
@@ -146,7 +148,7 @@ class Settings:
 
     tokenizer: Literal["subword", "character"] = knob("subword", SCRATCH, "What tokens to learn.")
 
-    objective: PretrainingObjective | None = knob(None, PRETRAINING, "What to predict.")
+    objective: PretrainingObjective | None = knob(None, PRETRAINING, "What to predict. Required.")
     masks: Literal["dynamic", "static"] = knob(
         "dynamic", PRETRAINING, "Whether each pass hides other tokens."
     )
