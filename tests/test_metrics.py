@@ -60,6 +60,12 @@ def test_a_few_right_entities_do_not_give_a_narrow_interval():
     assert Tally([("a",)] * 4, [("a",)] * 4).interval(micro_f1)[0] < 0.7
 
 
+def test_labels_that_were_not_learned_are_not_given_to_every_row():
+    rng = np.random.default_rng(0)
+    logits, truth = rng.normal(-2.2, 0.5, (400, 10)), rng.random((400, 10)) < 0.1
+    assert 1 < (logits >= best_thresholds(logits, truth)).sum() / truth.sum() <= 1.5
+
+
 def test_two_models_that_agree_on_a_few_rows_may_still_differ():
     assert of_difference(np.zeros(500), 30) == pytest.approx([-0.1, 0.1])
     assert of_difference(np.linspace(0, 0.4, 500), 300) == pytest.approx([0.01, 0.39])

@@ -7,6 +7,7 @@ from headwise.metrics.calibration import Floats
 _GRID = np.linspace(-4.0, 2.0, 61)  # logits
 _SOFTNESS = 0.3
 _ROWS_OF_PRIOR = 20
+_MOST_GIVEN = 1.5  # labels, for each true one
 
 
 def _soft_f1(logits: Floats, truth: Floats, threshold: float) -> Floats:
@@ -22,4 +23,9 @@ def best_thresholds(logits: Floats, truth: Floats) -> Floats:
     if not rows.any():
         return np.zeros(len(rows))
     usual = curves[:, rows > 0].mean(axis=1, keepdims=True)
-    return np.asarray(_GRID[(rows * curves + _ROWS_OF_PRIOR * usual).argmax(axis=0)])
+    best = _GRID[(rows * curves + _ROWS_OF_PRIOR * usual).argmax(axis=0)]
+    # A label that was hardly learned has its best F1 when it is given to nearly every row.
+    for floor in _GRID:
+        if (logits >= np.maximum(best, floor)).sum() <= _MOST_GIVEN * rows.sum():
+            break
+    return np.asarray(np.maximum(best, floor))
