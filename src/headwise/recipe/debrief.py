@@ -9,6 +9,7 @@ import numpy as np
 from headwise.auditing import curves, forgetting
 from headwise.auditing.findings import Embed, Finding, Subject
 from headwise.auditing.review import Check, Judged, Review
+from headwise.data.examples import Examples
 from headwise.explaining.job import in_brief
 from headwise.loading import load_predictor
 from headwise.metrics.baselines import sample_of
@@ -19,7 +20,7 @@ from headwise.recipe.selection import Chosen
 from headwise.runtime.evaluation import Scored
 from headwise.runtime.predictor import Predictor
 
-_DRIFT_CHARACTERS = _EXPLAINED_CHARACTERS = 8000
+_SAMPLE_CHARACTERS, _SAMPLE_TOKENS = 8000, 2400
 _RETAINED_CHARACTERS = 500_000
 
 
@@ -44,16 +45,23 @@ def debrief(
         review.findings += _retention(context, model, frozen, tuned)
     if trial.alignment:
         review.findings.append(forgetting.alignment(trial.alignment, MOST_LOST))
+    size = _sample_size(model, scored.examples)
     more: dict[str, Check] = {
-        "explanations": lambda: in_brief(model, scored.examples, judged.file, _EXPLAINED_CHARACTERS)
+        "explanations": lambda: in_brief(model, scored.examples, judged.file, size)
     }
     if chosen.fine_tuned and trial.base.source:
-        texts = sample_of(
-            scored.examples, max(_DRIFT_CHARACTERS, 12 * len(scored.examples.texts[0]))
-        ).texts
+        texts = sample_of(scored.examples, max(size, 12 * len(scored.examples.texts[0]))).texts
         more["forgetting"] = lambda: forgetting.drift(texts, frozen, tuned)
     review.run(more, context.journal.deadline(), depth=int(settings.effort != "quick"))
     return review
+
+
+def _sample_size(model: Predictor, rows: Examples) -> int:
+    """In characters, of which Chinese has few to a token."""
+    if model.reads_images:
+        return _SAMPLE_CHARACTERS
+    tokens = len(model.tokenizer.encode(sample_of(rows, _SAMPLE_CHARACTERS).texts).ids)
+    return _SAMPLE_CHARACTERS * _SAMPLE_TOKENS // max(tokens, _SAMPLE_TOKENS)
 
 
 def _retention(
