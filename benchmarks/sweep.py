@@ -66,7 +66,7 @@ FUNCTIONS = {
     "audit": "audit({data!r}, base='english')",
     "topics": "topics({data!r}, {out!r}, base='english')",
     "pretrain": "pretrain({data!r}, {out!r}, objective='mlm', arch='tiny', epochs=1)",
-    "inspect": "inspect({model!r}, data={data!r}, length=128)",
+    "inspect": "inspect({model!r}, data={data!r}, lengths=[128])",
     "shrink": "shrink({model!r}, {out!r})",
     "export": "export({model!r}, {out!r}, format='onnx')",
     "deploy": "deploy({small!r}, {out!r})",

@@ -21,7 +21,7 @@ from headwise.data.tokens import Windows
 from headwise.hub import open_checkpoint
 from headwise.models.device import training_dtype
 from headwise.runtime.decoding import Steps
-from headwise.runtime.searching import best
+from headwise.runtime.searching import Searcher, best
 from headwise.tasks.translating import writing_loss
 
 WORDS = ["<pad>", "</s>", "<unk>", *VOCABULARY[8:32]]
@@ -201,6 +201,22 @@ def test_finished_rows_leave_the_batch(small, monkeypatch):
         for tokens in our_tokens(model, PROMPTS * 4, temperature=3, seed=0, max_new_tokens=40)
     ]
     assert sum(sizes) < 1.15 * sum(lengths) < 48 * max(lengths)
+
+
+def test_rows_that_run_on_are_written_together_and_alike(small, monkeypatch):
+    model, steps, real = headwise.load(small), [], Searcher._scores
+    model.runner.decoder.most_rows, endless = 16, WORDS.index(VOCABULARY[9])
+
+    def scores(self, cache, outputs):
+        steps.append(logs := real(self, cache, outputs))
+        logs[:, 1] = [-99 if endless in o.prompt or not o.tokens else 1 for o in outputs]
+        return logs
+
+    monkeypatch.setattr(Searcher, "_scores", scores)
+    texts = [f"{VOCABULARY[9 + (n % 16 > 0)]} {VOCABULARY[11 + n % 7]}" for n in range(64)]
+    together, count = model.generate(texts, max_new_tokens=30), len(steps)
+    assert together == [model.generate([text], max_new_tokens=30)[0] for text in texts]
+    assert (count < 80) == model.translates
 
 
 @pytest.mark.parametrize("size", [3, 100, 1000, 32_128])

@@ -27,7 +27,7 @@ from headwise.runtime.decoding import Decoder, surprise
 from headwise.runtime.folder import Card, Columns
 from headwise.runtime.model import Model, Names, as_names, check_replaceable
 from headwise.runtime.running import run_all
-from headwise.runtime.searching import Output, Searcher
+from headwise.runtime.searching import Output, Searcher, put_off
 from headwise.runtime.splits import SplitRecord
 from headwise.spec.config import checked
 from headwise.spec.search import Search
@@ -212,9 +212,10 @@ class Generator(Model):
         for start in range(0, len(texts), _TEXTS_AT_ONCE):
             given = self.encode(some := texts[start : start + _TEXTS_AT_ONCE])
             self._warn_of_losses(given, some)
-            results += self.results(
-                given, run_all(self.runner, given) if len(given.lengths) else []
-            )
+            found: Any = run_all(self.runner.at_first(given), given) if len(given.lengths) else []
+            if len(late := put_off(found)):
+                found[late] = run_all(self.runner, given.windows(late))
+            results += self.results(given, found)
             advance(len(results))
         return results, sum(not result["complete"] for result in results)
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from headwise.runtime.decoding import Decoder, Steps, rows_at_once
 from headwise.runtime.folder import Generation
 
 _GROUP = 64
+_STRAGGLING = 1 / 8  # of a batch's rows
 
 
 @dataclass
@@ -25,12 +27,21 @@ class Output:
     tokens: list[int] = field(default_factory=list)  # without the one that ends it
     log_probability: float = 0.0
     ended: bool = False
+    put_off: bool = False  # to be written afresh
+
+    @property
+    def is_open(self) -> bool:
+        return not self.ended and len(self.tokens) < self.limit
 
     def add(self, token: int, log_probability: float, end: int) -> None:
         self.log_probability += log_probability
         self.ended = token == end
         if not self.ended:
             self.tokens.append(token)
+
+
+def put_off(outputs: Any) -> Rows:
+    return np.flatnonzero([output.put_off for output in outputs])
 
 
 def best(scores: Floats, count: int) -> tuple[Rows, Floats]:
@@ -53,12 +64,24 @@ def best(scores: Floats, count: int) -> tuple[Rows, Floats]:
 class Searcher:
     """A `Runner` that gives an `Output` for each window, so that one batcher serves all models."""
 
-    def __init__(self, decoder: Decoder, rules: Generation) -> None:
+    def __init__(self, decoder: Decoder, rules: Generation, puts_off: bool = False) -> None:
         self.decoder, self._rules, self._search = decoder, rules, rules.search
         self._beams, self.weight_bytes = rules.search.beams or 1, decoder.weight_bytes
         self.token_budget = 16 * decoder.most_rows // min(self._beams, 2)
         self.workers = 1 if rules.search.temperature else decoder.workers
         self._asked: Counter[int] = Counter()
+        self._puts_off = puts_off
+
+    def at_first(self, prompts: Windows) -> "Searcher":
+        """A step for a few rows costs nearly as much as one for many. So the rows of many batches
+        that run on, as when a model repeats itself, are better put off and written together."""
+        many = len(prompts.lengths) > self.workers * self.decoder.most_rows // 2
+        repeatable = self.decoder.spec.decoder and not self._search.temperature
+        return self._hasty if many and repeatable else self
+
+    @cached_property
+    def _hasty(self) -> "Searcher":
+        return Searcher(self.decoder, self._rules, puts_off=True)
 
     def __call__(
         self, batch: Windows, alone: bool = True, between_steps: Callable[[], None] = lambda: None
@@ -67,8 +90,15 @@ class Searcher:
         longest = max(len(output.prompt) + output.limit // 2 for output in outputs)
         size = max(rows_at_once(self.decoder, longest) // self._beams, 1)
         for part in np.array_split(np.array(outputs, object), -(-len(outputs) // size)):
-            for _ in self.write(part.tolist(), alone):
+            usual = 4 + 3 * max(len(output.prompt) for output in part) // 2
+            for step, _ in enumerate(self.write(part.tolist(), alone)):
                 between_steps()
+                if self._puts_off and usual <= step < part[0].limit // 2:
+                    left = [output for output in part if output.is_open]
+                    if len(left) <= _STRAGGLING * len(part):
+                        for output in left:
+                            output.put_off = True
+                        break
         return np.array(outputs, object)
 
     def begin(self, prompt: list[int]) -> Output:
@@ -86,7 +116,7 @@ class Searcher:
         """Yields whenever the outputs may have grown. A causal model whose context is full goes
         on from the later half of it."""
         spec = self.decoder.spec
-        while outputs := [o for o in outputs if not o.ended and len(o.tokens) < o.limit]:
+        while outputs := [output for output in outputs if output.is_open]:
             prompts, room = [o.prompt + o.tokens for o in outputs], spec.writer.max_length
             left = np.array([o.limit - len(o.tokens) for o in outputs])
             if spec.decoder is None:

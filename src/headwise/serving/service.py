@@ -22,6 +22,7 @@ from headwise.runtime.codecs import Prediction
 from headwise.runtime.embedding import text_vectors
 from headwise.runtime.model import Given
 from headwise.runtime.running import Runner
+from headwise.runtime.searching import put_off
 from headwise.serving.batching import Batcher
 from headwise.serving.metrics import Metrics
 from headwise.serving.models import Models, Served
@@ -92,9 +93,10 @@ class Service:
                 raise Refusal(422, str(error)) from None
             if len(given.lengths) > (pieces := _PIECES_PER_TEXT * self.settings.max_batch):
                 raise Refusal(413, f"The texts have more than {pieces:,} sentences.")
-            found: Any = (
-                await self._run(request, writer.runner, given) if len(given.lengths) else []
-            )
+            first = writer.runner.at_first(given)
+            found: Any = await self._run(request, first, given) if len(given.lengths) else []
+            if len(late := put_off(found)):
+                found[late] = await self._run(request, writer.runner, given.windows(late))
             results = await _work(texts, lambda: writer.results(given, found))
         self._note(served, texts, results)
         return results
