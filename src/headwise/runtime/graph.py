@@ -14,7 +14,7 @@ from headwise.data.patching import pixels_of
 from headwise.data.tokens import Windows
 from headwise.errors import InputError
 from headwise.metrics.calibration import Floats
-from headwise.runtime.machine import usable_cores
+from headwise.runtime.machine import keep_freed_memory, usable_cores
 from headwise.runtime.running import Outputs, sequences
 from headwise.spec.model import ModelSpec
 
@@ -67,6 +67,7 @@ class Sessions:
     """A lone batch is shared among the threads. Many run faster with one thread each."""
 
     def __init__(self, path: Path, device: str, threads: int | None) -> None:
+        keep_freed_memory()
         self._path, self._providers = path, _providers(device)
         self.on_cpu, threads = len(self._providers) == 1, threads or usable_cores()
         self.workers = threads if self.on_cpu else 1
@@ -79,7 +80,7 @@ class Sessions:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = threads, 4
         options.enable_mem_pattern = False  # it would keep a plan for every shape
-        options.enable_cpu_mem_arena = threads == 1  # pays over many batches; frees nothing
+        options.enable_cpu_mem_arena = False  # each session's would keep its own peak
         # Long enough to be awake for a caller's next text, and no drain on an idle server.
         options.add_session_config_entry("session.intra_op.spin_duration_us", "2000")
         try:

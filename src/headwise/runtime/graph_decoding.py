@@ -11,7 +11,6 @@ from headwise.metrics.calibration import Floats
 from headwise.runtime.decoding import Mask, rearranged
 from headwise.runtime.folder import ENCODER_GRAPH, GRAPH
 from headwise.runtime.graph import Sessions, feed
-from headwise.runtime.machine import keep_freed_memory
 from headwise.spec.model import ModelSpec
 
 
@@ -48,7 +47,6 @@ class GraphDecoder:
     def __init__(self, folder: Path, spec: ModelSpec, device: str, threads: int | None) -> None:
         self.spec, self.stepper = spec, Sessions(folder / GRAPH, device, threads)
         self._reader = Sessions(folder / ENCODER_GRAPH, device, threads) if spec.decoder else None
-        keep_freed_memory()
         self.workers, self.most_rows = self.stepper.workers, 128
         self.weight_bytes = sum(file.stat().st_size for file in folder.glob("*.onnx*"))
 
