@@ -1,6 +1,7 @@
 """Images, on cifar10_subset and imagenet_samples.
 
-python benchmarks/images.py [training predicting swin scratch trainer trainer_fast trainer_ours]
+python benchmarks/images.py [training one_epoch predicting swin scratch]
+python benchmarks/images.py [trainer trainer_fast trainer_ours]
 """
 
 import os
@@ -42,6 +43,10 @@ def trained(name, out, *flags):
 
 def training(work):
     trained("headwise train", Path(__file__).parent / "results" / "cifar10")
+
+
+def one_epoch(work):
+    trained("--epochs 1", work / "model", "--epochs", 1)
 
 
 def trainer(rate, epochs, work, size=140):
@@ -142,7 +147,7 @@ def swin(work):
 
 if __name__ == "__main__":
     show(processor())
-    parts = {part.__name__: part for part in (training, predicting, swin, scratch)}
+    parts = {part.__name__: part for part in (training, one_epoch, predicting, swin, scratch)}
     parts |= {name: partial(trainer, *recipe) for name, recipe in TRAINER_RECIPES.items()}
     for name in sys.argv[1:] or parts:
         with tempfile.TemporaryDirectory() as folder:
