@@ -140,7 +140,7 @@ def test_deploy_spares_an_original_and_refuses_changed_weights(shrunk_folder, tm
         headwise.deploy(shrunk_folder, copy)
     with next(copy.glob("*/model.onnx.data")).open("ab") as weights:
         weights.write(b"0")
-    with pytest.raises(headwise.InputError, match="have changed"):
+    with pytest.raises(headwise.InputError, match="has changed"):
         headwise.deploy(copy, tmp_path / "live")
 
 

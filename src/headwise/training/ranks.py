@@ -34,6 +34,7 @@ class _Group:
     rank: int = 0
     size: int = 1
     neighbours: int = 1  # ranks on this machine
+    former: object = None
 
 
 class _Dismissed(BaseException):
@@ -73,6 +74,8 @@ def part_ways() -> None:
     """The rest of the run is the first rank's alone."""
     if group.size > 1:
         agreed(None)
+        # Were DDP its last owner, it would wait, holding the GIL, for a thread that needs the GIL.
+        group.former = dist.group.WORLD
         dist.destroy_process_group()
         if not leads():
             raise _Dismissed
