@@ -45,7 +45,7 @@ class Run(NamedTuple):
 
     def elapsed(self) -> float:
         limit, spent = self.settings.time_limit, self.journal.elapsed
-        if limit is not None and spent > seconds(limit):
+        if limit is not None and spent > 1.05 * seconds(limit):
             console.warn(
                 f"The run took {spent:.0f} s, past its limit of {limit}: "
                 "loading, scoring and saving cannot be cut short."
